@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .env/bin
+
+.PHONY: setup demo test lint
+
+setup: .env/ready
+
+demo: .env/ready
+	$(BIN)/panoptic-comp demo --out output/demo
+
+test: .env/ready
+	$(BIN)/python -m pytest
+
+lint: .env/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# cityscapesscripts is a reference for the tests, which use none of its dependencies but Pillow.
+.env/ready: environment.yml pyproject.toml tools/create_env.py
+	$(PYTHON) -m venv .bootstrap
+	.bootstrap/bin/pip install --quiet "py-rattler>=0.30,<0.31" pyyaml
+	.bootstrap/bin/python tools/create_env.py environment.yml .env
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation -e .
+	$(BIN)/python -m pip install --quiet --no-deps cityscapesscripts
+	touch $@

@@ -1,0 +1,21 @@
+# For conda clients: `conda env create -f environment.yml`, then `pip install --no-deps -e .`
+# `make` reads the same list. Both take a CUDA build where there is an NVIDIA driver.
+name: panoptic-comp
+channels:
+  - conda-forge
+dependencies:
+  - python 3.12.*
+  - detectron2 0.6.*
+  - pytorch >=2.6
+  - torchvision
+  - timm >=1.0
+  - scikit-learn
+  - scipy
+  - py-opencv
+  - pycocotools
+  - tensorboard
+  - tqdm
+  - pip
+  - pytest
+  - ruff
+  - mypy
