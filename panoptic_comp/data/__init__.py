@@ -1,0 +1,1 @@
+"""Label readers, generated scenes, and the mapper that turns labels into training targets."""

@@ -1,0 +1,113 @@
+"""From a record to a model's input. Every training target comes from the panoptic labels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.data import transforms as T
+from detectron2.data.detection_utils import build_augmentation
+from detectron2.structures import Boxes, Instances
+
+from panoptic_comp.config import merges_things
+from panoptic_comp.data.dataset import Record
+from panoptic_comp.data.images import colors_to_ids, ids_to_colors, read_photo
+from panoptic_comp.data.labels import read_panoptic
+from panoptic_comp.data.masks import SegmentMasks, tight_boxes
+from panoptic_comp.errors import UserError
+from panoptic_comp.structures import Segment
+
+
+class PanopticMapper:
+    """Gives `image` and, in training, `instances` and `sem_seg`."""
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        is_train: bool,
+        augmentations: Sequence[T.Augmentation],
+        image_format: str,
+        num_things: int,
+        merged_things: bool = False,
+        ignore_value: int = -1,
+        partial_stuff: bool = False,
+    ) -> None:
+        """
+        Args:
+            merged_things: semantic targets are 0 for any thing, and stuff counts from 1.
+            partial_stuff: an image without stuff gets no semantic targets.
+        """
+        self.is_train = is_train
+        self.augmentations = T.AugmentationList(augmentations)
+        self.image_format = image_format
+        self.num_things = num_things
+        self.merged_things = merged_things
+        self.ignore_value = ignore_value
+        self.partial_stuff = partial_stuff
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
+        augmentations = build_augmentation(cfg, is_train)
+        if is_train and cfg.INPUT.CROP.ENABLED:
+            augmentations.insert(0, T.RandomCrop(cfg.INPUT.CROP.TYPE, cfg.INPUT.CROP.SIZE))
+        return {
+            "is_train": is_train,
+            "augmentations": augmentations,
+            "image_format": cfg.INPUT.FORMAT,
+            "num_things": cfg.MODEL.ROI_HEADS.NUM_CLASSES,
+            "merged_things": merges_things(cfg),
+            "ignore_value": cfg.MODEL.SEM_SEG_HEAD.IGNORE_VALUE,
+            "partial_stuff": cfg.PANOPTIC_COMP.DATA.PARTIAL_STUFF,
+        }
+
+    def __call__(self, record: Record) -> dict[str, Any]:
+        size = record["height"], record["width"]
+        photo = read_photo(record["file_name"], size)
+        if photo.shape[:2] != size:
+            raise UserError(
+                f"{record['file_name']} is {photo.shape[1]}x{photo.shape[0]}, but its labels are "
+                f"{size[1]}x{size[0]}. Use the photograph that was labelled."
+            )
+        image, transform = self.prepare(photo)
+        inputs = {key: value for key, value in record.items() if key != "annotations"}
+        inputs["image"] = image
+        if self.is_train:
+            panoptic = read_panoptic(record)
+            # As colours, since only uint8 maps are resized with their pixel centres aligned.
+            ids = colors_to_ids(transform.apply_segmentation(ids_to_colors(panoptic.ids)))
+            positions = panoptic.positions(ids)
+            inputs["instances"] = self._instances(positions, panoptic.segments)
+            inputs["sem_seg"] = self._semantic_targets(positions, panoptic.segments)
+        return inputs
+
+    def prepare(self, photo: np.ndarray) -> tuple[torch.Tensor, T.Transform]:
+        """An (H, W, 3) RGB photograph as a (3, h, w) network input, and how it was moved."""
+        augmented = T.AugInput(photo[..., ::-1] if self.image_format == "BGR" else photo)
+        transform = self.augmentations(augmented)
+        return torch.from_numpy(augmented.image.transpose(2, 0, 1).copy()), transform
+
+    def _instances(self, positions: np.ndarray, segments: Sequence[Segment]) -> Instances:
+        boxes = tight_boxes(positions, len(segments))
+        rows = [
+            row
+            for row, segment in enumerate(segments)
+            if segment.category < self.num_things and not segment.is_crowd and boxes[row].any()
+        ]
+        return Instances(
+            positions.shape,
+            gt_boxes=Boxes(torch.from_numpy(boxes[rows]).float()),
+            gt_classes=torch.tensor([segments[row].category for row in rows], dtype=torch.int64),
+            gt_masks=SegmentMasks(
+                torch.from_numpy(positions), torch.tensor(rows, dtype=torch.int32) + 1
+            ),
+        )
+
+    def _semantic_targets(self, positions: np.ndarray, segments: Sequence[Segment]) -> torch.Tensor:
+        classes = np.array([segment.category for segment in segments], dtype=np.int64)
+        if self.partial_stuff and (classes < self.num_things).all():
+            return torch.full(positions.shape, self.ignore_value)
+        if self.merged_things:
+            classes = (classes - self.num_things + 1).clip(min=0)
+        return torch.from_numpy(np.append(self.ignore_value, classes)[positions])

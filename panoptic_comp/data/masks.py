@@ -1,0 +1,87 @@
+"""Instance masks and boxes from an id map."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pycocotools import mask as coco_mask
+from scipy import ndimage
+from torch import Tensor
+
+from panoptic_comp.structures import Panoptic
+
+
+class SegmentMasks:
+    """Masks that share one id map; a stand-in for Detectron2's `BitMasks` in training.
+
+    RoI sampling copies a mask for each of 512 RoIs, which as bitmaps takes half a gigabyte.
+    """
+
+    def __init__(self, id_map: Tensor, ids: Tensor) -> None:
+        self.id_map = id_map  # (H, W)
+        self.ids = ids  # (N,)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: int | slice | Tensor) -> "SegmentMasks":
+        return SegmentMasks(self.id_map, self.ids[rows].reshape(-1))
+
+    def to(self, device: torch.device | str) -> "SegmentMasks":
+        return SegmentMasks(self.id_map.to(device), self.ids.to(device))
+
+    @property
+    def tensor(self) -> Tensor:
+        """(N, H, W) bool."""
+        return self.id_map == self.ids[:, None, None]
+
+    def crop_and_resize(self, boxes: Tensor, mask_size: int) -> Tensor:
+        """(N, mask_size, mask_size): whether a mask fills half or more of each cell of its box."""
+        samples = 3
+        hits = crop_labels(self.id_map, boxes, mask_size * samples) == self.ids[:, None, None]
+        return F.avg_pool2d(hits[:, None].float(), samples)[:, 0] >= 0.5
+
+
+def crop_labels(labels: Tensor, boxes: Tensor, side: int) -> Tensor:
+    """(N, side, side): the (H, W) labels at the centres of the cells of (N, 4) boxes."""
+    steps = (torch.arange(side, device=boxes.device) + 0.5) / side
+    x0, y0, x1, y1 = boxes[:, :, None].unbind(1)
+    ys = (y0 + steps * (y1 - y0)).long().clamp(0, labels.shape[0] - 1)
+    xs = (x0 + steps * (x1 - x0)).long().clamp(0, labels.shape[1] - 1)
+    return labels[ys[:, :, None], xs[:, None, :]]
+
+
+def tight_boxes(positions: np.ndarray, count: int) -> np.ndarray:
+    """(count, 4) x0, y0, x1, y1 around the values 1 to `count`; zeros for one that is absent."""
+    boxes = np.zeros((count, 4), dtype=np.int64)
+    for index, window in enumerate(ndimage.find_objects(positions, count)):
+        if window is not None:
+            rows, columns = window
+            boxes[index] = columns.start, rows.start, columns.stop, rows.stop
+    return boxes
+
+
+def coco_annotation(mask: np.ndarray, category: int) -> dict[str, Any]:
+    """An (H, W) mask as a COCO annotation, with the box around its pixels."""
+    rle = coco_mask.encode(np.asfortranarray(mask, dtype=np.uint8))
+    return {
+        "category_id": category,
+        "bbox": coco_mask.toBbox(rle).tolist(),
+        "area": int(coco_mask.area(rle)),
+        "segmentation": {"size": rle["size"], "counts": rle["counts"].decode()},
+    }
+
+
+def visible_instances(panoptic: Panoptic, num_things: int) -> list[dict[str, Any]]:
+    """The things as COCO annotations, with model indices for classes."""
+    ids = np.asfortranarray(panoptic.ids)
+    return [
+        {
+            **coco_annotation(ids == segment.id, segment.category),
+            "iscrowd": int(segment.is_crowd),
+            **({} if segment.score is None else {"score": segment.score}),
+        }
+        for segment in panoptic.segments
+        if segment.category < num_things
+    ]
