@@ -1,0 +1,1 @@
+"""From Evidence to Panoptic."""

@@ -1,0 +1,19 @@
+"""Models and heads. Importing this package adds them to Detectron2's registries."""
+
+from panoptic_comp.modeling.backbones.resnet import build_upsnet_resnet_fpn_backbone
+from panoptic_comp.modeling.backbones.timm import build_timm_fpn_backbone
+from panoptic_comp.modeling.compositional_heads import CompositionalROIHeads
+from panoptic_comp.modeling.mask_head import SubjectAttentionMaskHead
+from panoptic_comp.modeling.roi_heads import UPSNetROIHeads
+from panoptic_comp.modeling.semantic_head import DeformableSemSegHead
+from panoptic_comp.modeling.upsnet import UPSNet
+
+__all__ = [
+    "CompositionalROIHeads",
+    "DeformableSemSegHead",
+    "SubjectAttentionMaskHead",
+    "UPSNet",
+    "UPSNetROIHeads",
+    "build_timm_fpn_backbone",
+    "build_upsnet_resnet_fpn_backbone",
+]

@@ -1,0 +1,1 @@
+"""Feature extractors under Detectron2's FPN."""

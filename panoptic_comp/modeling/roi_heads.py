@@ -1,0 +1,49 @@
+"""Mask R-CNN's heads, with what UPSNet needs of them: mask logits for any boxes."""
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+
+from panoptic_comp.modeling.pooler import PortableROIPooler
+
+
+@ROI_HEADS_REGISTRY.register()
+class UPSNetROIHeads(StandardROIHeads):
+    """`StandardROIHeads`, with the same parameters, and pooling that is fast on CPUs."""
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        arguments: dict[str, Any] = super().from_config(cfg, input_shape)
+        scales = [1 / input_shape[name].stride for name in cfg.MODEL.ROI_HEADS.IN_FEATURES]
+        heads = {"box_pooler": cfg.MODEL.ROI_BOX_HEAD, "mask_pooler": cfg.MODEL.ROI_MASK_HEAD}
+        for pooler, head in heads.items():
+            if pooler in arguments and head.POOLER_TYPE == "ROIAlignV2":
+                arguments[pooler] = PortableROIPooler(
+                    head.POOLER_RESOLUTION, scales, head.POOLER_SAMPLING_RATIO
+                )
+        weights = cfg.PANOPTIC_COMP.LOSS_WEIGHTS
+        arguments["box_predictor"].loss_weight["loss_cls"] = weights.CLASS
+        if "mask_head" in arguments:
+            arguments["mask_head"].loss_weight = weights.MASK
+        return arguments
+
+    def detect(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
+        """Boxes, classes and scores, without masks."""
+        detections: list[Instances] = self._forward_box(features, proposals)
+        return detections
+
+    def mask_logits(
+        self, features: dict[str, Tensor], boxes: list[Boxes], classes: list[Tensor]
+    ) -> list[Tensor]:
+        """For each image, (N, m, m) fp32 logits of each box's class."""
+        pooled = self.mask_pooler([features[name] for name in self.mask_in_features], boxes)
+        logits = self.mask_head.layers(pooled).float()
+        # A class-agnostic head has the one channel.
+        channels = torch.cat(classes).clamp(max=logits.shape[1] - 1)
+        chosen = logits[torch.arange(len(logits), device=logits.device), channels]
+        return list(chosen.split([len(image_boxes) for image_boxes in boxes]))
