@@ -1,0 +1,70 @@
+"""Panoptic quality, recall and mIoU, from counts that add up over images."""
+
+from typing import Any
+
+import numpy as np
+
+from panoptic_comp.evaluation.matching import match
+from panoptic_comp.structures import Categories, Panoptic
+
+# The columns of a (classes, 6) array of counts.
+_TP, _FP, _FN, _IOU_SUM, _PIXELS_BOTH, _PIXELS_EITHER = _COLUMNS = range(6)
+
+
+def empty_counts(categories: Categories) -> np.ndarray:
+    return np.zeros((len(categories), len(_COLUMNS)))
+
+
+def count_image(truth: Panoptic, prediction: Panoptic, categories: Categories) -> np.ndarray:
+    matching = match(truth, prediction)
+    true = np.array([segment.category for segment in truth.segments], dtype=np.int64)
+    predicted = np.array([segment.category for segment in prediction.segments], dtype=np.int64)
+    counts = empty_counts(categories)
+    for index, _, iou in matching.pairs:
+        counts[true[index], [_TP, _IOU_SUM]] += 1, iou
+    np.add.at(counts[:, _FP], predicted[matching.false_positives], 1)
+    np.add.at(counts[:, _FN], true[matching.missed], 1)
+
+    labelled = matching.overlaps[1:]
+    agreeing = (labelled[:, 1:] * (true[:, None] == predicted)).sum(1)
+    np.add.at(counts[:, _PIXELS_BOTH], true, agreeing)
+    np.add.at(counts[:, _PIXELS_EITHER], true, labelled.sum(1) - agreeing)
+    np.add.at(counts[:, _PIXELS_EITHER], predicted, labelled[:, 1:].sum(0))
+    return counts
+
+
+def summarise(counts: np.ndarray, categories: Categories) -> dict[str, Any]:
+    """Scores in percent. A group or class that never occurs has None."""
+    things = categories.num_things
+    groups = {"": counts, "_th": counts[:things], "_st": counts[things:]}
+    results: dict[str, Any] = {
+        key + suffix: value
+        for suffix, rows in groups.items()
+        for key, value in _scores(rows).items()
+    }
+    results["per_class"] = {
+        str(id_): {"name": name, "isthing": index < things, **_scores(counts[index : index + 1])}
+        for index, (id_, name) in enumerate(zip(categories.ids, categories.names, strict=True))
+    }
+    return results
+
+
+def _scores(counts: np.ndarray) -> dict[str, float | None]:
+    """Means over the classes that occur, except recall, which pools their segments."""
+    tp, fp, fn, iou_sum, both, either = counts.T
+    weight = tp + (fp + fn) / 2
+    occurs = weight > 0
+    return {
+        "PQ": _mean_percent(iou_sum[occurs] / weight[occurs]),
+        "SQ": _mean_percent(iou_sum[occurs] / tp[occurs].clip(min=1)),
+        "RQ": _mean_percent(tp[occurs] / weight[occurs]),
+        "TP": int(tp.sum()),
+        "FP": int(fp.sum()),
+        "FN": int(fn.sum()),
+        "recall": float(100 * tp.sum() / (tp + fn).sum()) if (tp + fn).any() else None,
+        "mIoU": _mean_percent(both[either > 0] / either[either > 0]),
+    }
+
+
+def _mean_percent(values: np.ndarray) -> float | None:
+    return float(100 * values.mean()) if len(values) else None

@@ -1,0 +1,82 @@
+"""Scoring a COCO panoptic result file, from any model."""
+
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from tqdm import tqdm
+
+from panoptic_comp.data.coco_panoptic import read_predictions
+from panoptic_comp.data.dataset import Record
+from panoptic_comp.data.labels import read_dataset, read_panoptic, with_classes
+from panoptic_comp.data.masks import visible_instances
+from panoptic_comp.errors import UserError
+from panoptic_comp.evaluation.scorer import Scorer
+
+
+def evaluate_files(
+    truth_path: Path,
+    prediction_path: Path,
+    truth_masks: Path | None = None,
+    prediction_masks: Path | None = None,
+    instances: Path | None = None,
+) -> dict[str, Any]:
+    """AP is included if every predicted thing has a score."""
+    truth = read_dataset(truth_path, masks=truth_masks)
+    predicted = read_predictions(prediction_path, truth.categories, prediction_masks)
+    is_scored = [
+        "score" in segment
+        for record in predicted.records
+        for segment in record["segments_info"]
+        if segment["isthing"]
+    ]
+    has_scores = bool(is_scored) and all(is_scored)
+    predicted = with_classes(predicted, truth.categories, str(prediction_path), str(truth_path))
+    partners = _partners(truth.records, predicted.records, prediction_path)
+    scorer = Scorer(truth, instances)
+    for record, partner in zip(tqdm(truth.records, "Scoring", unit="image"), partners, strict=True):
+        prediction = read_panoptic(partner)
+        things = visible_instances(prediction, truth.categories.num_things) if has_scores else None
+        scorer.add(record, prediction, things)
+    return scorer.results()
+
+
+def _partners(truth: list[Record], predicted: list[Record], path: Path) -> list[Record]:
+    """Each image's prediction: by id or, where the ids are file names, by name."""
+    if all(record["image_id"] == record["name"] for record in predicted):
+        found = _by_name(truth, predicted)
+    else:
+        by_id = {str(record["image_id"]): [record] for record in predicted}
+        found = [by_id.get(str(record["image_id"]), []) for record in truth]
+    owners: dict[int, str] = {}
+    for record, candidates in zip(truth, found, strict=True):
+        name = record["name"]
+        if not candidates:
+            raise UserError(
+                f"{path} has no prediction for {name} (image {record['image_id']}). "
+                "Predict every image of the ground truth."
+            )
+        if len(candidates) > 1 or owners.setdefault(id(candidates[0]), name) != name:
+            raise UserError(
+                f"{path}: file names do not tell which prediction is for {name}. "
+                "Run predict on the folder that the ground truth's file names start from."
+            )
+    return [candidates[0] for candidates in found]
+
+
+def _by_name(truth: list[Record], predicted: list[Record]) -> list[list[Record]]:
+    """The same path or, since the two may start from different folders, one ending in the other."""
+    namesakes = defaultdict(list)
+    for record in predicted:
+        namesakes[PurePosixPath(record["name"]).name].append(record)
+    found = []
+    for record in truth:
+        wanted = PurePosixPath(record["name"])
+        paths = [(PurePosixPath(other["name"]), other) for other in namesakes[wanted.name]]
+        exact = [other for path, other in paths if path == wanted]
+        found.append(exact or [other for path, other in paths if _same_ending(path, wanted)])
+    return found
+
+
+def _same_ending(first: PurePosixPath, second: PurePosixPath) -> bool:
+    return all(a == b for a, b in zip(first.parts[::-1], second.parts[::-1], strict=False))
