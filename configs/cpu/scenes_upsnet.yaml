@@ -1,0 +1,22 @@
+# A frozen DINOv2-S beside a frozen ResNet-18, both from Hugging Face through timm.
+_BASE_: base.yaml
+PANOPTIC_COMP:
+  TIMM:
+    CNN: resnet18.a1_in1k
+    VIT: vit_small_patch14_dinov2.lvd142m
+    FREEZE: True
+  DATA:
+    PARTIAL_STUFF: True
+    STUFF_IMAGE_REPEAT: 2.0
+DATASETS:
+  TRAIN: [panoptic_comp_scenes_train]
+  TEST: [panoptic_comp_scenes_val]
+INPUT:
+  MIN_SIZE_TRAIN: [288, 320, 352, 384]
+  MAX_SIZE_TRAIN: 512
+  MIN_SIZE_TEST: 384
+  MAX_SIZE_TEST: 512
+SOLVER:
+  IMS_PER_BATCH: 2
+  MAX_ITER: 2400
+OUTPUT_DIR: output/scenes_upsnet

@@ -1,0 +1,40 @@
+"""Panoptic segmentation under occlusion. Importing it registers our models with Detectron2."""
+
+from importlib.util import find_spec
+
+if find_spec("detectron2") is None:
+    raise ModuleNotFoundError(
+        "panoptic-comp needs Detectron2, which is not on PyPI. Install it with "
+        "`conda install -c conda-forge detectron2`, or run `make setup` in panoptic-comp's "
+        "repository.",
+        name="detectron2",
+    )
+
+from panoptic_comp.config import add_panoptic_comp_config
+from panoptic_comp.data.catalog import register_dataset
+from panoptic_comp.engine.configs import load_config
+from panoptic_comp.engine.datasets import build_train_loader, configure_datasets
+from panoptic_comp.engine.mixture_fitting import fit_mixture
+from panoptic_comp.engine.training import train
+from panoptic_comp.errors import UserError
+from panoptic_comp.modeling import (
+    CompositionalROIHeads,
+    DeformableSemSegHead,
+    SubjectAttentionMaskHead,
+    UPSNet,
+)
+
+__all__ = [
+    "CompositionalROIHeads",
+    "DeformableSemSegHead",
+    "SubjectAttentionMaskHead",
+    "UPSNet",
+    "UserError",
+    "add_panoptic_comp_config",
+    "build_train_loader",
+    "configure_datasets",
+    "fit_mixture",
+    "load_config",
+    "register_dataset",
+    "train",
+]

@@ -1,0 +1,1 @@
+"""Training, saved runs and prediction: the parts that read a config."""

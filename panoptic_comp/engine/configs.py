@@ -1,0 +1,121 @@
+"""Configs from files and run folders, and back."""
+
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from detectron2.config import CfgNode, get_cfg
+
+from panoptic_comp.config import (
+    FORMAT_VERSION,
+    add_panoptic_comp_config,
+    categories_of,
+    merges_things,
+)
+from panoptic_comp.data.catalog import register_classes
+from panoptic_comp.engine.checkpoints import last_checkpoint
+from panoptic_comp.engine.datasets import configure_datasets
+from panoptic_comp.errors import UserError
+from panoptic_comp.files import write_text
+
+PACKAGED_CONFIGS = Path(__file__).parent.parent / "configs"
+RUN_CONFIG = "config.yaml"
+
+
+def load_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
+    """A config that is ready for `DefaultPredictor` or `build_model`.
+
+    Args:
+        source: a run folder, which brings its classes and latest weights and needs no dataset;
+            or a config file or packaged name, whose classes are read from its dataset.
+        overrides: keys and values in turn, as on the command line.
+    """
+    cfg = read_config(source, overrides)
+    if not cfg.PANOPTIC_COMP.CLASSES.NAMES:
+        configure_datasets(cfg)
+        return cfg
+    use_trained_weights(cfg, source, overrides)
+    # DefaultPredictor takes its metadata from the first test set. Runs with other classes must
+    # not share that name.
+    classes = categories_of(cfg), merges_things(cfg)
+    name = f"panoptic_comp_run_{zlib.crc32(repr(classes).encode()):08x}"
+    register_classes(name, *classes)
+    if "DATASETS.TEST" not in overrides[::2]:
+        cfg.DATASETS.TEST = (name,)
+    return cfg
+
+
+def read_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
+    """The config as written, without looking at any dataset."""
+    path = _find(Path(source))
+    cfg = get_cfg()
+    add_panoptic_comp_config(cfg)
+    try:
+        cfg.merge_from_file(str(path), allow_unsafe=False)
+    except (KeyError, ValueError, AssertionError, OSError, yaml.YAMLError) as error:
+        raise UserError(f"Cannot use the config {path}: {error}") from error
+    if cfg.PANOPTIC_COMP.FORMAT_VERSION > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a newer panoptic-comp. Upgrade to open it.")
+    if run := _run_folder(cfg, path):
+        cfg.OUTPUT_DIR = str(run)  # it may have moved
+    if not torch.cuda.is_available():
+        cfg.MODEL.DEVICE = "cpu"
+    try:
+        cfg.merge_from_list([str(v) if isinstance(v, Path) else v for v in overrides])
+    except (KeyError, ValueError, AssertionError) as error:
+        raise UserError(f"Cannot apply the settings given as KEY VALUE: {error}") from error
+    return cfg
+
+
+def use_trained_weights(cfg: CfgNode, source: str | Path, overrides: Sequence[Any]) -> None:
+    """Point MODEL.WEIGHTS at the run's latest checkpoint, unless the overrides name weights.
+
+    The run is the one that `source` belongs to, or else OUTPUT_DIR if that holds one.
+    """
+    if "MODEL.WEIGHTS" in overrides[::2]:
+        return
+    run = _run_folder(cfg, _find(Path(source)))
+    if checkpoint := last_checkpoint(run or Path(cfg.OUTPUT_DIR)):
+        cfg.MODEL.WEIGHTS = str(checkpoint)
+    elif run:
+        raise UserError(f"{run} has no checkpoint yet. Finish its training with --resume.")
+
+
+def save_config(cfg: CfgNode) -> None:
+    """Write all our keys, and those of Detectron2's that were changed.
+
+    Detectron2's builds know different keys, so a full dump from one does not load in another.
+    """
+    changed = _changed(cfg, get_cfg())
+    changed["MODEL"].pop("DEVICE", None)
+    changed["VERSION"] = cfg.VERSION
+    write_text(Path(cfg.OUTPUT_DIR) / RUN_CONFIG, changed.dump(default_flow_style=None))
+
+
+def _changed(node: CfgNode, defaults: CfgNode) -> CfgNode:
+    changed = CfgNode()
+    for key, value in node.items():
+        if value != defaults.get(key):
+            is_shared_node = isinstance(value, CfgNode) and key in defaults
+            changed[key] = _changed(value, defaults[key]) if is_shared_node else value
+    return changed
+
+
+def _run_folder(cfg: CfgNode, path: Path) -> Path | None:
+    return path.parent if cfg.PANOPTIC_COMP.CLASSES.NAMES and path.name == RUN_CONFIG else None
+
+
+def _find(source: Path) -> Path:
+    if source.is_dir():
+        if not (source / RUN_CONFIG).is_file():
+            raise UserError(f"{source} has no {RUN_CONFIG}. Give the OUTPUT_DIR of a training run.")
+        return source / RUN_CONFIG
+    for path in (source, PACKAGED_CONFIGS / source):
+        if path.is_file():
+            return path
+    raise UserError(
+        f"{source} is not a run folder, a config file, or a packaged config such as cpu/demo.yaml."
+    )

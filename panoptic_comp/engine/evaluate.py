@@ -1,0 +1,57 @@
+"""Scoring a model on the config's test sets, shared out over the processes."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.data import build_detection_test_loader
+from detectron2.evaluation import inference_context
+from detectron2.utils import comm
+from torch import nn
+from tqdm import tqdm
+
+from panoptic_comp.data.catalog import find_source
+from panoptic_comp.data.mapper import PanopticMapper
+from panoptic_comp.engine.datasets import read_split
+from panoptic_comp.engine.inference import Segmenter
+from panoptic_comp.evaluation.average_precision import detections_of
+from panoptic_comp.evaluation.scorer import Scorer
+from panoptic_comp.files import write_json
+from panoptic_comp.report.table import format_results
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate_model(cfg: CfgNode, model: nn.Module) -> dict[str, dict[str, Any]]:
+    """Results by dataset name, in the main process. They are also logged and written."""
+    all_results = {}
+    for index, name in enumerate(cfg.DATASETS.TEST):
+        scorer = _score(cfg, name, Segmenter(model))
+        tallies = comm.gather(scorer.tally)
+        if comm.is_main_process():
+            for tally in tallies[1:]:
+                scorer.absorb(tally)
+            results = all_results[name] = scorer.results()
+            path = Path(cfg.OUTPUT_DIR) / (f"results_{name}.json" if index else "results.json")
+            write_json(path, results, indent=1)
+            logger.info("Results on %s, saved in %s:\n%s", name, path, format_results(results))
+    return all_results
+
+
+def build_scorer(cfg: CfgNode, name: str) -> Scorer:
+    return Scorer(read_split(cfg, name), find_source(name).instances)
+
+
+def _score(cfg: CfgNode, name: str, segmenter: Segmenter) -> Scorer:
+    scorer = build_scorer(cfg, name)
+    loader = build_detection_test_loader(
+        scorer.truth.records,
+        mapper=PanopticMapper(cfg, is_train=False),
+        num_workers=cfg.DATALOADER.NUM_WORKERS,
+    )
+    with inference_context(segmenter):
+        for batch in tqdm(loader, "Evaluating", unit="image", disable=not comm.is_main_process()):
+            for record, (evidence, panoptic) in zip(batch, segmenter(batch), strict=True):
+                scorer.add(record, panoptic, detections_of(evidence))
+    return scorer

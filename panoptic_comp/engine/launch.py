@@ -1,0 +1,40 @@
+"""Starting a command's processes: Detectron2's way, or under torchrun."""
+
+import os
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+from detectron2.engine import launch as detectron2_launch
+
+from panoptic_comp.errors import UserError
+
+
+def launch(
+    work: Callable[[], object],
+    device: str,
+    num_gpus: int = 1,
+    num_machines: int = 1,
+    machine_rank: int = 0,
+    dist_url: str = "auto",
+) -> None:
+    """Run `work`, which must be picklable, once in each process."""
+    is_cuda = torch.device(device).type == "cuda"
+    under_torchrun = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    wanted = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if under_torchrun else num_gpus
+    needs_gpus = is_cuda or (not under_torchrun and num_gpus * num_machines > 1)
+    available = torch.cuda.device_count() if is_cuda else 0
+    if needs_gpus and wanted > available:
+        raise UserError(
+            f"{wanted} GPU(s) were asked for, and {available} can be used. Lower --num-gpus or, "
+            "for several processes on CPUs, use torchrun with MODEL.DEVICE cpu."
+        )
+    if not under_torchrun:
+        detectron2_launch(work, max(num_gpus, 1), num_machines, machine_rank, dist_url)
+        return
+    if is_cuda:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl" if is_cuda else "gloo")
+    work()
+    dist.barrier()
+    dist.destroy_process_group()

@@ -1,0 +1,115 @@
+"""Predicting photographs into COCO panoptic files and overlays."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from detectron2.config import CfgNode
+from tqdm import tqdm
+
+from panoptic_comp.config import categories_of
+from panoptic_comp.data.coco_panoptic import PanopticWriter
+from panoptic_comp.data.images import read_photo
+from panoptic_comp.data.mapper import PanopticMapper
+from panoptic_comp.engine.checkpoints import Checkpoint
+from panoptic_comp.engine.inference import Segmenter, load_model
+from panoptic_comp.errors import UserError
+from panoptic_comp.files import replacing
+from panoptic_comp.report.overlay import draw_overlay
+from panoptic_comp.structures import Panoptic
+
+logger = logging.getLogger(__name__)
+
+_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+# Tells a folder that we may write to again from one that holds a user's labels.
+_MARKER = ".panoptic-comp"
+_OUTPUTS = ("panoptic.json", "panoptic", "overlays")
+
+
+class Predictor:
+    """Like `DefaultPredictor`, without its outputs that take gigabytes for a large photograph."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        self.categories = categories_of(cfg)
+        self.mapper = PanopticMapper(cfg, is_train=False)
+        self.segmenter = Segmenter(load_model(cfg, Checkpoint(cfg.MODEL.WEIGHTS)))
+
+    def __call__(self, photo: np.ndarray) -> Panoptic:
+        """`photo` is (H, W, 3) RGB."""
+        height, width = photo.shape[:2]
+        inputs = {"image": self.mapper.prepare(photo)[0], "height": height, "width": width}
+        panoptic: Panoptic = self.segmenter([inputs])[0][1]
+        return panoptic
+
+
+def predict_files(cfg: CfgNode, inputs: Sequence[Path], out: Path) -> None:
+    """Write `panoptic.json`, `panoptic/` and `overlays/`. An unreadable file stops no other."""
+    photos = find_photos(inputs, out)
+    predictor = Predictor(cfg)
+    _claim(out)
+    writer = PanopticWriter(out / "panoptic.json", predictor.categories)
+    stems = _output_stems(list(photos))
+    faults = []
+    for name, path in tqdm(photos.items(), "Predicting", unit="image"):
+        try:
+            photo = read_photo(path)
+        except UserError as error:
+            faults.append(str(error))
+            continue
+        panoptic = predictor(photo)
+        writer.add(name, f"{stems[name]}.png", panoptic)
+        with replacing(out / "overlays" / f"{stems[name]}.jpg") as scratch:
+            draw_overlay(photo, panoptic, predictor.categories).save(scratch, "JPEG", quality=92)
+    writer.finish()
+    logger.info("Wrote %d prediction(s) to %s", len(photos) - len(faults), out)
+    if faults:
+        raise UserError("\n".join([f"{len(faults)} file(s) were left out.", *faults]))
+
+
+def find_photos(inputs: Sequence[Path], out: Path) -> dict[str, Path]:
+    """The photographs, by their path within the folder given; by a longer one if names collide."""
+    found: dict[Path, str] = {}
+    for given in inputs:
+        if not given.exists():
+            raise UserError(f"{given} does not exist. Give photographs, or folders of them.")
+        for path in sorted(given.rglob("*")) if given.is_dir() else [given]:
+            name = path.relative_to(given if given.is_dir() else given.parent)
+            if not given.is_dir() or _is_photo(given, name):
+                found.setdefault(path.parent.resolve() / path.name, name.as_posix())
+    if not found:
+        raise UserError(f"No photographs ({', '.join(sorted(_SUFFIXES))}) in {inputs[0]}.")
+    for path in found:
+        if any(path.is_relative_to(out.resolve() / output) for output in _OUTPUTS):
+            raise UserError(f"{path} lies where the results would go. Choose another --out.")
+    if len(set(found.values())) == len(found):
+        return {name: path for path, name in found.items()}
+    shared = os.path.commonpath(list(found))
+    return {path.relative_to(shared).as_posix(): path for path in found}
+
+
+def _is_photo(root: Path, name: Path) -> bool:
+    """Hidden files, such as macOS's `._photo.jpg`, and earlier results are not."""
+    if name.suffix.lower() not in _SUFFIXES or any(part.startswith(".") for part in name.parts):
+        return False
+    return (root / name).is_file() and not any(
+        folder.name in _OUTPUTS and (root / folder.parent / _MARKER).exists()
+        for folder in name.parents
+    )
+
+
+def _output_stems(names: Sequence[str]) -> dict[str, str]:
+    """Names without their suffixes, unless two would then be the same file."""
+    stems = {name: str(PurePosixPath(name).with_suffix("")) for name in names}
+    uses = Counter(key.casefold() for pair in stems.items() for key in set(pair))
+    return {name: stem if uses[stem.casefold()] == 1 else name for name, stem in stems.items()}
+
+
+def _claim(out: Path) -> None:
+    for output in _OUTPUTS:
+        if (out / output).exists() and not (out / _MARKER).exists():
+            raise UserError(f"{out / output} was not written by predict. Choose another --out.")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / _MARKER).touch()

@@ -1,0 +1,153 @@
+"""Detectron2's trainer, on our data path, with DDP and mixed precision on CPUs too."""
+
+import time
+import weakref
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.engine import DefaultTrainer, SimpleTrainer, TrainerBase
+from detectron2.layers import FrozenBatchNorm2d
+from detectron2.modeling.meta_arch.semantic_seg import SemSegFPNHead
+from detectron2.solver import build_optimizer, get_default_optimizer_params
+from detectron2.solver.build import maybe_add_gradient_clipping
+from detectron2.utils import comm
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from panoptic_comp.config import categories_of
+from panoptic_comp.engine.baseline import freeze_backbone
+from panoptic_comp.engine.checkpoints import Checkpoint, RunCheckpointer, last_checkpoint
+from panoptic_comp.engine.datasets import build_train_loader
+from panoptic_comp.engine.evaluate import evaluate_model
+from panoptic_comp.engine.inference import build_panoptic_model, check_classes
+from panoptic_comp.engine.mixture_fitting import fit_mixture, mixture_of
+from panoptic_comp.engine.precision import autocast
+from panoptic_comp.errors import UserError
+
+
+class Trainer(DefaultTrainer):
+    """Trains one model. `resume_or_load` also fits its mixture, if it has one."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        # DefaultTrainer's own constructor can neither distribute nor mix precision on a CPU.
+        TrainerBase.__init__(self)
+        self.cfg = cfg
+        self.network = model = self.build_model(cfg)
+        optimizer = self.build_optimizer(cfg, model)
+        if comm.get_world_size() > 1:
+            devices = [model.device] if model.device.type == "cuda" else None
+            model = DistributedDataParallel(model, device_ids=devices, broadcast_buffers=False)
+        self._trainer = _Stepper(cfg, model, self.build_train_loader(cfg), optimizer)
+        self.scheduler = self.build_lr_scheduler(cfg, optimizer)
+        self.checkpointer = RunCheckpointer(
+            model, cfg.OUTPUT_DIR, categories_of(cfg), trainer=weakref.proxy(self)
+        )
+        self.start_iter, self.max_iter = 0, cfg.SOLVER.MAX_ITER
+        self.register_hooks(self.build_hooks())
+
+    def resume_or_load(self, resume: bool = True) -> None:
+        if resume and (path := last_checkpoint(Path(self.cfg.OUTPUT_DIR))):
+            checkpoint = Checkpoint(str(path))
+            check_classes(self.cfg, checkpoint)
+            checkpoint.load_exactly(self.network)
+            self.load_state_dict(checkpoint.content["trainer"])
+            self.start_iter = self.iter + 1
+        elif mixture_of(self.network) is not None:
+            fit_mixture(self.cfg, self.network)
+            # Saved as the step before the first, so that a resumed run never fits again.
+            self.iter = -1
+            self.checkpointer.save("model_start", iteration=self.iter)
+        elif self.cfg.MODEL.WEIGHTS:
+            Checkpoint(self.cfg.MODEL.WEIGHTS).load_as_start(self.network)
+        elif any(isinstance(module, FrozenBatchNorm2d) for module in self.network.modules()):
+            raise UserError(
+                "MODEL.WEIGHTS is empty, and a backbone with frozen batch norm cannot train from "
+                "random weights. Name pretrained ones, or set MODEL.RESNETS.NORM GN "
+                "MODEL.BACKBONE.FREEZE_AT 0"
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        # Some builds of DefaultTrainer leave out the optimizer.
+        return {**TrainerBase.state_dict(self), "stepper": self._trainer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        TrainerBase.load_state_dict(self, state)
+        self._trainer.load_state_dict(state["stepper"])
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> Any:
+        model = build_panoptic_model(cfg)
+        if mixture_of(model) is not None:
+            freeze_backbone(model.backbone)
+        if isinstance(model.sem_seg_head, SemSegFPNHead):
+            model.sem_seg_head.register_forward_hook(_no_loss_without_labels)
+        return model
+
+    @classmethod
+    def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> Any:
+        name, solver = cfg.PANOPTIC_COMP.OPTIMIZER, cfg.SOLVER
+        if name == "SGD":
+            return build_optimizer(cfg, model)
+        if name != "AdamW":
+            raise UserError(f'PANOPTIC_COMP.OPTIMIZER is "{name}". Choose SGD or AdamW.')
+        groups = get_default_optimizer_params(
+            model,
+            base_lr=solver.BASE_LR,
+            weight_decay_norm=solver.WEIGHT_DECAY_NORM,
+            bias_lr_factor=solver.BIAS_LR_FACTOR,
+            weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
+        )
+        adamw = maybe_add_gradient_clipping(cfg, torch.optim.AdamW)
+        return adamw(groups, solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, fused=True)
+
+    @classmethod
+    def build_train_loader(cls, cfg: CfgNode) -> Any:
+        return build_train_loader(cfg)
+
+    @classmethod
+    def test(cls, cfg: CfgNode, model: nn.Module) -> dict[str, dict[str, float]]:
+        """The headline scores, for TensorBoard. All of them are in `results.json`."""
+        network = model.module if isinstance(model, DistributedDataParallel) else model
+        return {
+            name: {key: value for key, value in results.items() if isinstance(value, float)}
+            for name, results in evaluate_model(cfg, network).items()
+        }
+
+
+class _Stepper(SimpleTrainer):
+    def __init__(self, cfg: CfgNode, model: nn.Module, loader: Any, optimizer: Any) -> None:
+        super().__init__(model, loader, optimizer)
+        self.cfg = cfg
+        is_fp16 = cfg.SOLVER.AMP.ENABLED and torch.device(cfg.MODEL.DEVICE).type == "cuda"
+        self.scaler = torch.amp.GradScaler(enabled=is_fp16)
+
+    def run_step(self) -> None:
+        start = time.perf_counter()
+        batch = next(self._data_loader_iter)
+        data_time = time.perf_counter() - start
+        with autocast(self.cfg):
+            losses = self.model(batch)
+        self.optimizer.zero_grad()
+        self.scaler.scale(sum(losses.values())).backward()
+        self._write_metrics(losses, data_time)
+        self.scaler.unscale_(self.optimizer)  # before the optimizer clips
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+
+
+def _no_loss_without_labels(head: Any, inputs: Any, outputs: tuple[Any, dict[str, Tensor]]) -> None:
+    """The stock head's mean over no pixels is NaN."""
+    losses = outputs[1]
+    if losses:
+        has_labels = (inputs[1] != head.ignore_value).any()
+        losses["loss_sem_seg"] = torch.where(has_labels, losses["loss_sem_seg"], 0)
