@@ -3,6 +3,8 @@
 The result is the argmax over one channel for each stuff class, one for each instance (S + I,
 both 0 outside its box) and one for "unknown". The channels are never built: a running maximum
 inside each box gives the same pixels in a fraction of the time and memory.
+
+Where an instance wins with that 0, far from its box, the pixel is void and not part of it.
 """
 
 import math
@@ -135,7 +137,10 @@ class PanopticHead:
 def _best_instances(
     evidence: Evidence, instances: list[_Instance], size: Size
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """For each pixel: max(S + I), the instance that has it, and max(S)."""
+    """For each pixel: max(S + I), the instance that has it, and max(S).
+
+    Where the maximum is the 0 outside a box, the instance is one past the last: unknown.
+    """
     ys, xs = _semantic_positions(evidence, size)
     best = ys.new_full(size, -math.inf)
     winner = torch.zeros_like(best, dtype=torch.int64)
@@ -143,18 +148,17 @@ def _best_instances(
         return best, winner, torch.zeros_like(best)
 
     best_semantic = best.clone()
-    first_outside = winner.clone()  # the first instance whose box does not hold the pixel
+    boxes_over = winner.clone()
     for index, (category, _, window, mask_logits) in enumerate(instances):
         semantic = resample(evidence.semantic_logits[category], ys[window[0]], xs[window[1]])
         logits = semantic + mask_logits
         winner[window].masked_fill_(logits > best[window], index)
         best[window].clamp_(min=logits)
         best_semantic[window].clamp_(min=semantic)
-        first_outside[window] += first_outside[window] == index
+        boxes_over[window] += 1
 
-    # That instance's channel is 0 there, which beats negative logits.
-    has_zero = first_outside < len(instances)
-    winner = torch.where(has_zero & (best < 0), first_outside, winner)
+    has_zero = boxes_over < len(instances)
+    winner[has_zero & (best < 0)] = len(instances)
     floor = torch.where(has_zero, 0, -math.inf)
     return best.clamp_(min=floor), winner, best_semantic.clamp_(min=floor)
 

@@ -109,7 +109,9 @@ class DeformableSemSegHead(nn.Module):
 
     def losses(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
         """Cross-entropy against (B, H, W) targets."""
-        loss = cross_entropy(self.upsample(logits), targets, self.ignore_value)
+        # Upsampling is most of the cost, and is wasted on an image with no labels.
+        labelled = (targets != self.ignore_value).flatten(1).any(1)
+        loss = cross_entropy(self.upsample(logits[labelled]), targets[labelled], self.ignore_value)
         return {"loss_sem_seg": self.loss_weight * loss}
 
     def roi_loss(self, logits: Tensor, targets: Tensor, boxes: list[Boxes]) -> Tensor:
