@@ -16,11 +16,11 @@ lint: .env/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# cityscapesscripts is a reference for the tests, which use none of its dependencies but Pillow.
+# cityscapesscripts is a reference for the tests. The parts that they use need only pyquaternion.
 .env/ready: environment.yml pyproject.toml tools/create_env.py
 	$(PYTHON) -m venv .bootstrap
 	.bootstrap/bin/pip install --quiet "py-rattler>=0.30,<0.31" pyyaml
 	.bootstrap/bin/python tools/create_env.py environment.yml .env
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation -e .
-	$(BIN)/python -m pip install --quiet --no-deps cityscapesscripts
+	$(BIN)/python -m pip install --quiet --no-deps cityscapesscripts pyquaternion
 	touch $@

@@ -30,6 +30,8 @@ from panoptic_comp.errors import UserError
 class Trainer(DefaultTrainer):
     """Trains one model. `resume_or_load` also fits its mixture, if it has one."""
 
+    iter: int
+
     def __init__(self, cfg: CfgNode) -> None:
         # DefaultTrainer's own constructor can neither distribute nor mix precision on a CPU.
         TrainerBase.__init__(self)

@@ -14,7 +14,7 @@ IGNORE = -1
 
 def sample_kept(count: int, fraction: float, device: torch.device) -> Tensor:
     """The instances that get a channel. The others teach the unknown class."""
-    return torch.randperm(count, device=device)[: max(1, int(fraction * count))]
+    return torch.randperm(count, device=device)[: max(1, int(round(fraction * count, 6)))]
 
 
 def panoptic_logits(

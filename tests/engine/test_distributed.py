@@ -1,0 +1,49 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from panoptic_comp.engine.training import evaluate_only
+from tests.helpers import BACKGROUND, REPO, STREET, write_dataset
+
+
+def torchrun(*arguments):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    loopback += ["--local-addr", "127.0.0.1"]
+    path = os.pathsep.join([str(REPO), os.environ.get("PYTHONPATH", "")])
+    interface = "lo0" if sys.platform == "darwin" else "lo"
+    environment = {**os.environ, "PYTHONPATH": path, "GLOO_SOCKET_IFNAME": interface}
+    subprocess.run([*command, *loopback, *arguments], env=environment, check=True, timeout=240)
+
+
+def test_two_processes_end_with_equal_weights_when_one_has_no_things(tmp_path):
+    # With two images and one for each process, every step gives one of them no things.
+    labels, out = write_dataset(tmp_path, [STREET, BACKGROUND]), tmp_path / "run"
+    torchrun(Path(__file__).with_name("distributed_worker.py"), labels, out)
+    start = torch.load(out / "model_start.pth")["model"]
+    for name in ("ours", "wrapped"):
+        first, second = (torch.load(out / f"{name}{rank}.pth") for rank in range(2))
+        torch.testing.assert_close(first, second, rtol=0, atol=0)
+        assert first["roi_heads.classifier.mixture.weights"].sum() == pytest.approx(1)
+        for key, is_frozen in [("backbone.fpn_output2", True), ("sem_seg_head.classifier", False)]:
+            assert first[f"{key}.weight"].equal(start[f"{key}.weight"]) == is_frozen
+    results = json.loads((out / "results.json").read_text())
+    assert results["TP"] + results["FN"] == len(STREET) + len(BACKGROUND)
+
+
+def test_two_processes_give_the_scores_of_one(run, tmp_path):
+    labels = write_dataset(tmp_path, [STREET, BACKGROUND, STREET[:3]])
+    test_set = ["PANOPTIC_COMP.DATA.TEST.LABELS", labels, "MODEL.DEVICE", "cpu"]
+    test_set += ["PANOPTIC_COMP.DATA.TEST.IMAGES", tmp_path / "images"]
+    flags = ["--config-file", run, "--eval-only"]
+    torchrun(REPO / "train_net.py", *flags, *test_set, "OUTPUT_DIR", tmp_path / "two")
+    (one,) = evaluate_only(run, [*test_set, "OUTPUT_DIR", tmp_path / "one"]).values()
+    two = json.loads((tmp_path / "two/results.json").read_text())
+    del one["per_class"], two["per_class"]
+    assert one["TP_th"] > 0
+    assert two == pytest.approx(one)

@@ -1,0 +1,152 @@
+import json
+import shutil
+
+import pytest
+import torch
+from detectron2.modeling import build_model
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from panoptic_comp import UserError, build_train_loader, load_config, train
+from panoptic_comp.engine.training import evaluate_only
+from panoptic_comp.modeling.mixture import Mixture
+from tests.helpers import (
+    BACKGROUND,
+    CLASSES,
+    STOCK,
+    THINGS,
+    calibrate_frozen_norms,
+    data_overrides,
+    tiny_overrides,
+    write_dataset,
+)
+
+MEANS = "roi_heads.classifier.mixture.means"
+
+
+def results_of(run):
+    return json.loads((run / "results.json").read_text())
+
+
+def weights_of(path):
+    return torch.load(path, weights_only=True)["model"]
+
+
+def test_one_command_trains_the_baseline_fits_the_mixture_and_learns(run):
+    assert results_of(run / "baseline")["PQ_th"] > 70
+    assert results_of(run)["PQ_th"] > 70
+    assert results_of(run)["PQ_st"] > 70
+    assert f"Loaded from {run}/baseline/model_final.pth: backbone" in (run / "log.txt").read_text()
+
+
+def test_the_backbone_and_the_mixture_stay_as_they_were_at_the_fit(run):
+    baseline, final = (weights_of(folder / "model_final.pth") for folder in (run / "baseline", run))
+    changed = {k.split(".")[0] for k in baseline.keys() & final if not baseline[k].equal(final[k])}
+    assert changed == {"proposal_generator", "roi_heads", "sem_seg_head"}
+    assert weights_of(run / "model_start.pth")[MEANS].equal(final[MEANS])
+
+
+def test_tensorboard_gets_losses_and_scores(run):
+    tags = EventAccumulator(str(run)).Reload().Tags()["scalars"]
+    assert {"loss_subject_attention", "panoptic_comp_own_test/PQ"} <= set(tags)
+
+
+@pytest.mark.parametrize(("checkpoint", "done"), [("model_start.pth", 0), ("model_final.pth", 2)])
+def test_resuming_continues_the_optimizer_and_never_refits(
+    labels, tmp_path, monkeypatch, checkpoint, done
+):
+    out = tmp_path / "run"
+    train("cpu/demo.yaml", tiny_overrides(labels, out))
+    means = weights_of(out / "model_final.pth")[MEANS]
+    (out / "last_checkpoint").write_text(checkpoint)
+    shutil.rmtree(out / "baseline")
+    monkeypatch.delattr(Mixture, "fit")
+    trainer = train(out, ["SOLVER.MAX_ITER", 5, "MODEL.DEVICE", "cpu"], resume=True)
+    assert trainer.start_iter == done
+    assert {int(state["step"]) for state in trainer.optimizer.state.values()} == {5}
+    assert weights_of(out / "model_final.pth")[MEANS].equal(means)
+
+
+def test_resuming_after_a_stop_in_the_fit_keeps_the_baseline(labels, tmp_path, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    overrides = tiny_overrides(labels, tmp_path / "run")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Mixture, "fit", interrupt)
+        train("cpu/demo.yaml", overrides)
+    baseline = tmp_path / "run/baseline/model_final.pth"
+    written = baseline.stat().st_mtime_ns
+    train("cpu/demo.yaml", overrides, resume=True)
+    assert baseline.stat().st_mtime_ns == written
+    assert weights_of(tmp_path / "run/model_final.pth")[MEANS].any()
+
+
+def test_a_folder_that_holds_a_run_is_not_overwritten(labels, run):
+    with pytest.raises(UserError, match="--resume"):
+        train("cpu/demo.yaml", tiny_overrides(labels, run))
+
+
+def test_eval_only_repeats_the_scores_and_leaves_the_config(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    (copy / "results.json").unlink()
+    evaluate_only(copy, ["MODEL.DEVICE", "cpu"])
+    assert results_of(copy) == results_of(run)
+    assert (copy / "config.yaml").read_text() == (run / "config.yaml").read_text()
+
+
+def test_eval_only_refuses_weights_of_another_model(run, tmp_path):
+    weights = run / "baseline/model_final.pth"
+    with pytest.raises(UserError, match="does not fit the config"):
+        evaluate_only(run, ["MODEL.WEIGHTS", weights, "OUTPUT_DIR", tmp_path])
+
+
+def test_fine_tuning_a_thesis_model_keeps_its_mixture(run, tmp_path):
+    labels = write_dataset(tmp_path, classes=[*CLASSES, {"id": 1, "name": "cow", "isthing": 1}])
+    weights = run / "model_final.pth"
+    train("cpu/demo.yaml", tiny_overrides(labels, tmp_path / "run", "MODEL.WEIGHTS", weights))
+    assert weights_of(tmp_path / "run/model_final.pth")[MEANS].equal(weights_of(weights)[MEANS])
+    assert not (tmp_path / "run/baseline").exists()
+
+
+@pytest.mark.parametrize(
+    ("scene", "classes", "scored", "absent"),
+    [(THINGS, CLASSES[2:], "PQ_th", "PQ_st"), (BACKGROUND, CLASSES[:2], "PQ_st", "PQ_th")],
+    ids=["only things", "only stuff"],
+)
+def test_a_dataset_of_one_kind_trains(tmp_path, scene, classes, scored, absent):
+    labels = write_dataset(tmp_path, [scene] * 2, classes)
+    steps = ("SOLVER.MAX_ITER", 60, "INPUT.RANDOM_FLIP", "none")
+    train("cpu/demo.yaml", tiny_overrides(labels, tmp_path / "run", *steps))
+    assert results_of(tmp_path / "run")[scored] > 60
+    assert results_of(tmp_path / "run")[absent] is None
+
+
+def test_stock_panoptic_fpn_survives_a_batch_without_semantic_labels(tmp_path):
+    labels = write_dataset(tmp_path, [THINGS] * 2)
+    partial = ("PANOPTIC_COMP.DATA.PARTIAL_STUFF", True)
+    train("cpu/demo.yaml", tiny_overrides(labels, tmp_path / "run", *STOCK, *partial))
+    assert all(v.isfinite().all() for v in weights_of(tmp_path / "run/model_final.pth").values())
+
+
+def test_a_random_backbone_with_frozen_norms_is_refused(labels, tmp_path):
+    overrides = [*data_overrides(labels), "MODEL.WEIGHTS", "", "DATALOADER.NUM_WORKERS", 0]
+    with pytest.raises(UserError, match="frozen batch norm"):
+        train("coco/upsnet_R50.yaml", [*overrides, "OUTPUT_DIR", tmp_path / "run"])
+
+
+def test_the_coco_thesis_config_trains_from_a_stock_checkpoint(real_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("DETECTRON2_DATASETS", str(real_data))
+    small = ["INPUT.MIN_SIZE_TRAIN", (128,), "INPUT.MIN_SIZE_TEST", 64, "SOLVER.IMS_PER_BATCH", 2]
+    small += ["SOLVER.MAX_ITER", 2, "SOLVER.STEPS", (), "DATALOADER.NUM_WORKERS", 0]
+    small += ["MODEL.RPN.POST_NMS_TOPK_TEST", 20, "TEST.DETECTIONS_PER_IMAGE", 5]
+    cfg = load_config("coco/panoptic_fpn_R50.yaml", small)
+    stock = build_model(cfg)
+    images = stock.preprocess_image(next(iter(build_train_loader(cfg)))).tensor
+    calibrate_frozen_norms(stock.backbone, images)
+    torch.save({"model": stock.state_dict()}, tmp_path / "stock.pth")
+
+    overrides = [*small, "MODEL.WEIGHTS", tmp_path / "stock.pth", "OUTPUT_DIR", tmp_path / "run"]
+    train("coco/thesis_R50.yaml", [*overrides, "PANOPTIC_COMP.MIXTURE.MAX_FEATURES", 2000])
+    assert weights_of(tmp_path / "run/model_final.pth")[MEANS].shape == (320, 256)
+    results = results_of(tmp_path / "run")
+    assert (results["images"], len(results["per_class"])) == (100, 133)
