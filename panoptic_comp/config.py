@@ -17,13 +17,16 @@ def add_panoptic_comp_config(cfg: CfgNode) -> None:
     ours.DATA = CfgNode()
     for split in ("TRAIN", "TEST"):
         files = ours.DATA[split] = CfgNode()
-        # A COCO panoptic JSON file, or a Cityscapes folder such as gtFine/train.
+        # A COCO panoptic or instances file, or a Cityscapes folder such as gtFine/train.
         files.LABELS = ""
         files.IMAGES = ""
         # The label PNGs, if not in the folder named like the JSON file or where COCO keeps them.
         files.MASKS = ""
-    # A COCO instances file. Without one, AP is measured on the visible masks.
+    # A COCO instances file beside panoptic labels. Without one, AP is on the visible masks.
     ours.DATA.TEST.INSTANCES = ""
+    # Class names, overruling LABELS. When only one kind is named, the rest are of the other.
+    ours.DATA.THINGS = []
+    ours.DATA.STUFF = []
     # True if stuff was labelled in only some images. The others then give no semantic loss,
     # since they would teach that every pixel is a thing.
     ours.DATA.PARTIAL_STUFF = False

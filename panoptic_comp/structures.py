@@ -137,7 +137,11 @@ class Panoptic:
         """Each id's place in `segments`, counted from 1; 0 for VOID."""
         known = np.array([VOID, *(segment.id for segment in self.segments)], dtype=np.int32)
         order = np.argsort(known).astype(np.int32)
-        return order[np.searchsorted(known[order], ids)]
+        # Looked up once for each run of equal pixels.
+        flat = ids.ravel()
+        starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+        found = order[np.searchsorted(known[order], flat[starts])]
+        return found.repeat(np.diff(starts, append=len(flat))).reshape(ids.shape)
 
     def relabelled(self, new_index: Sequence[int]) -> "Panoptic":
         """The same segments, with each class index looked up in `new_index`."""

@@ -82,6 +82,10 @@ def edit_json(path, edit):
     path.write_text(json.dumps(content))
 
 
+def segments_of(content):
+    return [segment for image in content["annotations"] for segment in image["segments_info"]]
+
+
 def data_overrides(labels, splits=("TRAIN", "TEST")):
     return [
         item

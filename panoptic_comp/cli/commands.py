@@ -9,6 +9,9 @@ from pathlib import Path
 
 from detectron2.engine import default_argument_parser
 
+from panoptic_comp.data.checks import check_everything
+from panoptic_comp.data.coco_json import Kinds
+from panoptic_comp.data.labels import Source
 from panoptic_comp.engine.configs import load_config, read_config
 from panoptic_comp.engine.demo import run_demo
 from panoptic_comp.engine.launch import launch
@@ -17,6 +20,7 @@ from panoptic_comp.engine.training import evaluate_only, train
 from panoptic_comp.errors import UserError
 from panoptic_comp.evaluation.result_files import evaluate_files
 from panoptic_comp.files import write_json
+from panoptic_comp.report.dataset_sheet import format_findings, write_sheet
 from panoptic_comp.report.table import format_results
 
 
@@ -34,6 +38,8 @@ def _without_traceback(work: Callable[[], object]) -> None:
     except UserError as error:
         # A data loader's worker puts its traceback in front of the message.
         sys.exit(f"Error: {str(error).rpartition('UserError: ')[2].strip()}")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
         sys.exit(f"Error: cannot use {error.filename}: {error.strerror}. Choose another path.")
 
@@ -63,12 +69,23 @@ def _evaluate(args: argparse.Namespace) -> None:
     inputs = [path.resolve() for path in (args.truth, args.predictions, args.instances) if path]
     if args.json and args.json.resolve() in inputs:
         raise UserError(f"--json would overwrite the input {args.json}. Choose another file.")
-    results = evaluate_files(
-        args.truth, args.predictions, args.gt_masks, args.pred_masks, args.instances
-    )
+    truth = Source(args.truth, None, args.gt_masks, args.instances, Kinds(args.things, args.stuff))
+    results = evaluate_files(truth, args.predictions, args.pred_masks)
     print(format_results(results))
     if args.json:
         write_json(args.json, results, indent=1)
+
+
+def _check(args: argparse.Namespace) -> None:
+    if not args.images.is_dir():
+        raise UserError(f"{args.images} is not a folder. Give --images the photographs' folder.")
+    source = Source(args.labels, args.images, args.masks, kinds=Kinds(args.things, args.stuff))
+    findings = check_everything(source)
+    print(format_findings(findings))
+    if findings.sound.records:
+        print(f"Sample overlays: {write_sheet(findings.sound, args.out)}")
+    if findings.problems.errors:
+        sys.exit(1)
 
 
 def _demo(args: argparse.Namespace) -> None:
@@ -91,6 +108,19 @@ def _parser() -> argparse.ArgumentParser:
             "--opts", nargs="+", default=[], metavar="KEY VALUE", help="config overrides"
         )
 
+    def add_kinds(subparser: argparse.ArgumentParser) -> None:
+        for kind in ("things", "stuff"):
+            subparser.add_argument(
+                f"--{kind}", nargs="+", default=[], metavar="NAME", help=f"classes that are {kind}"
+            )
+
+    check = command("check", _check, "List a dataset's problems and classes, and draw samples.")
+    check.add_argument("labels", type=Path, metavar="LABELS.json", help="or a Cityscapes split")
+    check.add_argument("--images", required=True, type=Path, metavar="DIR")
+    check.add_argument("--masks", type=Path, metavar="DIR", help="a panoptic file's PNGs")
+    check.add_argument("--out", default=Path("output/check"), type=Path, metavar="DIR")
+    add_kinds(check)
+
     commands.add_parser(
         "train",
         help="Train or evaluate a model, with Detectron2's flags.",
@@ -111,6 +141,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--pred-masks", type=Path, metavar="DIR", help="the predicted PNGs")
     evaluate.add_argument("--instances", type=Path, metavar="FILE", help="COCO instances, for AP")
     evaluate.add_argument("--json", type=Path, metavar="FILE", help="save all the scores")
+    add_kinds(evaluate)
 
     demo = command("demo", _demo, "Train and evaluate on generated scenes, in minutes on a CPU.")
     demo.add_argument("--out", default=Path("output/demo"), type=Path, metavar="DIR")

@@ -1,8 +1,8 @@
 """Our datasets in Detectron2's catalogs."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -10,26 +10,11 @@ from typing import Any
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
-from panoptic_comp.data.coco_panoptic import find_masks
-from panoptic_comp.data.dataset import Dataset, Record
-from panoptic_comp.data.labels import read_categories, read_dataset, read_panoptic
-from panoptic_comp.data.masks import visible_instances
+from panoptic_comp.data.coco_json import Kinds
+from panoptic_comp.data.dataset import Record
+from panoptic_comp.data.labels import Source, read_instances
 from panoptic_comp.errors import UserError
 from panoptic_comp.structures import Categories
-
-
-@dataclass(frozen=True)
-class Source:
-    """Where a dataset's files are, and the classes that they declare."""
-
-    labels: Path
-    images: Path
-    masks: Path | None
-    instances: Path | None
-    categories: Categories
-
-    def read(self) -> Dataset:
-        return read_dataset(self.labels, self.images, self.masks)
 
 
 def register_dataset(
@@ -38,28 +23,34 @@ def register_dataset(
     images: str | Path,
     masks: str | Path | None = None,
     instances: str | Path | None = None,
+    *,
+    things: Sequence[str] = (),
+    stuff: Sequence[str] = (),
 ) -> None:
     """Make a dataset available as `name`, in place of any other of that name.
 
     Args:
-        labels: a COCO panoptic JSON file, or a Cityscapes folder such as `gtFine/train`.
+        labels: a COCO panoptic or instances file, or a Cityscapes folder such as `gtFine/train`.
         images: the folder that the labels' file names start from.
         masks: the label PNGs, if not in the folder named like `labels` or where COCO keeps them.
-        instances: a COCO instances file to measure AP against.
+        instances: a COCO instances file to measure AP against, beside panoptic labels.
+        things, stuff: class names. When only one kind is named, the rest are of the other.
     """
     labels, images = Path(labels).absolute(), Path(images).absolute()
     masks, instances = (Path(path).absolute() if path else None for path in (masks, instances))
     for path in (labels, images, instances):
         if path and not path.exists():
             raise UserError(f"{path} does not exist. Check the paths of the dataset.")
-    categories = read_categories(labels)
-    masks = None if labels.is_dir() else find_masks(labels, masks)
-    register_source(name, Source(labels, images, masks, instances, categories))
+    source = Source(labels, images, masks, instances, Kinds(things, stuff))
+    categories, masks = source.describe()
+    register_source(name, replace(source, masks=masks), categories)
 
 
-def register_source(name: str, source: Source, merged_things: bool = False) -> None:
-    metadata = register_classes(name, source.categories, merged_things)
-    metadata.set(panoptic_comp_source=source, image_root=str(source.images))
+def register_source(
+    name: str, source: Source, categories: Categories, merged_things: bool = False
+) -> None:
+    metadata = register_classes(name, categories, merged_things)
+    metadata.set(panoptic_comp=(source, categories), image_root=str(source.images))
     if source.masks:
         metadata.set(panoptic_json=str(source.labels), panoptic_root=str(source.masks))
     if source.instances:
@@ -93,10 +84,10 @@ def register_classes(name: str, categories: Categories, merged_things: bool) -> 
 
 
 def is_ours(name: str) -> bool:
-    return name in MetadataCatalog and hasattr(MetadataCatalog.get(name), "panoptic_comp_source")
+    return name in MetadataCatalog and hasattr(MetadataCatalog.get(name), "panoptic_comp")
 
 
-def find_source(name: str) -> Source:
+def find_dataset(name: str) -> tuple[Source, Categories]:
     """A dataset that `register_dataset` was given, or a built-in one, which it registers."""
     if not is_ours(name):
         builtin = builtin_files()
@@ -114,8 +105,8 @@ def find_source(name: str) -> Source:
                 "DETECTRON2_DATASETS (by default ./datasets). For your own data, set "
                 "PANOPTIC_COMP.DATA.TRAIN.LABELS and .IMAGES, and likewise TEST."
             ) from error
-    source: Source = MetadataCatalog.get(name).panoptic_comp_source
-    return source
+    source, categories = MetadataCatalog.get(name).panoptic_comp
+    return source, categories
 
 
 def builtin_files() -> dict[str, tuple[Any, ...]]:
@@ -140,22 +131,23 @@ def builtin_files() -> dict[str, tuple[Any, ...]]:
 
 
 def _dataset_dicts(source: Source) -> list[Record]:
+    dataset = source.read()
     return [
-        {**record, "annotations": _Annotations(record, source.categories.num_things)}
-        for record in source.read().records
+        {**record, "annotations": _Annotations(record, dataset.categories.num_things)}
+        for record in dataset.records
     ]
 
 
 @dataclass
 class _Annotations:
-    """Instance annotations for Detectron2's own tools, read from the PNG when one asks."""
+    """Instance annotations for Detectron2's own tools, read from the labels when one asks."""
 
     record: Record
     num_things: int
 
     @cached_property
     def _entries(self) -> list[dict[str, Any]]:
-        instances = visible_instances(read_panoptic(self.record), self.num_things)
+        instances = read_instances(self.record, self.num_things)
         return [{**instance, "bbox_mode": BoxMode.XYWH_ABS} for instance in instances]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:

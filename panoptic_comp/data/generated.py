@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 from tqdm import trange
 
-from panoptic_comp.data.coco_panoptic import PanopticWriter
 from panoptic_comp.data.images import distinct_ids
+from panoptic_comp.data.panoptic_writer import PanopticWriter
 from panoptic_comp.structures import Categories, Panoptic, Segment
 
 SIDE = 256

@@ -10,16 +10,26 @@ from PIL import Image, ImageOps
 from panoptic_comp.errors import UserError
 from panoptic_comp.structures import Size
 
+MAX_MEGAPIXELS = 80
+
 
 @contextmanager
 def open_image(path: str | Path) -> Iterator[Image.Image]:
+    """Only the header has been read, and the size is within the limit."""
+    too_large = f"{path} has more than {MAX_MEGAPIXELS} megapixels. Scale it down, or cut it up."
     try:
         with Image.open(path) as image:
+            if image.width * image.height > MAX_MEGAPIXELS * 1e6:
+                raise UserError(too_large)
             yield image
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except UserError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise UserError(too_large) from error
+    except (OSError, SyntaxError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UserError(
-            f"Cannot read the image {path}: {cause}. Check the path, or replace the file."
+            f"Cannot read the image {path}: {cause}. Check the path, or save it as JPEG or PNG."
         ) from error
 
 
@@ -29,9 +39,16 @@ def read_photo(path: str | Path, label_size: Size | None = None) -> np.ndarray:
         image = ImageOps.exif_transpose(stored)
         if label_size == stored.size[::-1] != image.size[::-1]:
             image = stored
+        if image.mode == "F" or (image.mode == "I" and stored.format == "TIFF"):
+            raise ValueError("its 32-bit values have no known range")
         if image.mode.startswith("I"):
             # Pillow would clip 16-bit grey to 255 instead of scaling it.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.has_transparency_data:
+            # Transparent pixels hold colours that nobody has seen.
+            image = Image.alpha_composite(
+                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+            )
         return np.asarray(image.convert("RGB"))
 
 

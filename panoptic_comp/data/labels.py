@@ -1,34 +1,101 @@
-"""The one way to read labels, for training and evaluation alike."""
+"""The one way to read labels, for training, evaluation and checking alike."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from panoptic_comp.data import cityscapes, coco_panoptic
-from panoptic_comp.data.dataset import Dataset, Record
+import numpy as np
+
+from panoptic_comp.data import cityscapes, coco_instances, coco_panoptic
+from panoptic_comp.data.coco_json import HOW_TO_NAME_KINDS, Entry, Kinds, expecting_coco
+from panoptic_comp.data.dataset import Dataset, Record, listed_segments
+from panoptic_comp.data.images import read_photo
+from panoptic_comp.data.masks import visible_instances
+from panoptic_comp.data.problems import Problems
 from panoptic_comp.errors import UserError
-from panoptic_comp.structures import Categories, Panoptic
+from panoptic_comp.files import read_json
+from panoptic_comp.structures import Categories, Panoptic, Size
 
 
-def read_dataset(labels: Path, images: Path = Path(), masks: Path | None = None) -> Dataset:
-    """`labels` is a COCO panoptic JSON file or a Cityscapes split. No pixels are read."""
-    if labels.is_dir():
-        return cityscapes.read_labels(labels, images)
-    return coco_panoptic.read_labels(labels, images, masks)
+@dataclass(frozen=True)
+class Source:
+    """A dataset's files, and how to read them."""
 
+    labels: Path  # a COCO panoptic or instances file, or a Cityscapes split
+    images: Path | None = None
+    masks: Path | None = None  # a panoptic file's PNGs, if not in one of the usual places
+    instances: Path | None = None  # a COCO instances file to measure AP against
+    kinds: Kinds = field(default_factory=Kinds)
 
-def read_categories(labels: Path) -> Categories:
-    return cityscapes.CATEGORIES if labels.is_dir() else coco_panoptic.read_categories(labels)
+    def read(self, problems: Problems | None = None) -> Dataset:
+        """The records. The labels' pixels are read later, by `read_panoptic`."""
+        problems = problems or Problems()
+        if self.labels.is_dir():
+            if self.kinds:
+                raise UserError("Cityscapes has its own things and stuff. Do not name them.")
+            return cityscapes.read_labels(self.labels, self.images or Path())
+        content = read_json(self.labels)
+        with expecting_coco(self.labels):
+            if not content["annotations"]:
+                raise UserError(f"{self.labels} has no annotations. Export it again with them.")
+            if _is_panoptic(content):
+                return coco_panoptic.read_labels(
+                    content, self.labels, self.images, self.masks, self.kinds, problems
+                )
+            return coco_instances.read_labels(
+                content, self.labels, self.images, self.kinds, problems
+            )
+
+    def describe(self) -> tuple[Categories, Path | None]:
+        """The classes and, for a panoptic file, the folder of its PNGs. Quicker than `read`."""
+        if self.labels.is_dir():
+            return cityscapes.CATEGORIES, None
+        content = read_json(self.labels)
+        with expecting_coco(self.labels):
+            if not _is_panoptic(content):
+                return coco_instances.read_categories(content, self.labels, self.kinds), None
+            categories = coco_panoptic.read_categories(content, self.labels, self.kinds)
+        return categories, coco_panoptic.find_masks(self.labels, self.masks)
 
 
 def read_panoptic(record: Record) -> Panoptic:
-    reader = coco_panoptic if "segments_info" in record else cityscapes
-    panoptic: Panoptic = reader.read_panoptic(record)
-    height, width = panoptic.ids.shape
-    if "height" in record and (height, width) != (record["height"], record["width"]):
-        raise UserError(
-            f"{record['pan_seg_file_name']} is {width}x{height}, but its image is listed as "
-            f"{record['width']}x{record['height']}. Export the labels at the image's size."
-        )
+    if "shapes" in record:
+        panoptic = coco_instances.read_panoptic(record)
+    elif "segments_info" in record:
+        panoptic = coco_panoptic.read_panoptic(record)
+    else:
+        panoptic = cityscapes.read_panoptic(record)
+    if "height" in record and "pan_seg_file_name" in record:
+        check_size(record["pan_seg_file_name"], panoptic.ids.shape[:2], record)
     return panoptic.relabelled(record["class_map"]) if "class_map" in record else panoptic
+
+
+def read_instances(record: Record, num_things: int) -> list[dict[str, Any]]:
+    """The things as COCO annotations: uncut if the labels hold them so, else as they are seen."""
+    if "shapes" not in record:
+        return visible_instances(read_panoptic(record), num_things)
+    class_map = record.get("class_map", range(num_things))
+    return [
+        {**instance, "category_id": class_map[instance["category_id"]]}
+        for instance in coco_instances.read_uncut_instances(record)
+    ]
+
+
+def read_labelled_photo(record: Record) -> np.ndarray:
+    """(H, W, 3) RGB, turned the way that its labels are."""
+    photo = read_photo(record["file_name"], (record["height"], record["width"]))
+    check_size(record["file_name"], photo.shape[:2], record)
+    return photo
+
+
+def check_size(path: str, size: Size, record: Record) -> None:
+    if size != (record["height"], record["width"]):
+        raise UserError(
+            f"{path} is {size[1]}x{size[0]}, but the labels list {record['name']} as "
+            f"{record['width']}x{record['height']}. A photograph, its labels and its listed size "
+            "must agree: export them again."
+        )
 
 
 def with_classes(dataset: Dataset, categories: Categories, source: str, target: str) -> Dataset:
@@ -39,15 +106,22 @@ def with_classes(dataset: Dataset, categories: Categories, source: str, target: 
     class_map = dataset.categories.indices_in(categories)
     if class_map == list(range(len(class_map))):
         return Dataset(categories, dataset.records)
-    unknown = [index for index, found in enumerate(class_map) if found is None]
-    used = {
-        segment["category_id"]
-        for record in dataset.records
-        for segment in record.get("segments_info", [{"category_id": index} for index in unknown])
-    }
-    if names := [dataset.categories.names[index] for index in unknown if index in used]:
-        raise UserError(
-            f"{source} uses {len(names)} class(es) that {target} lacks: {', '.join(names[:8])}. "
-            "Classes are matched by name, and by being things or stuff: make both agree."
-        )
+    used = {index for r in dataset.records for index in _classes_used(r, dataset.categories)}
+    if names := [dataset.categories.names[i] for i in sorted(used) if class_map[i] is None]:
+        fix = "Classes are matched by name: rename them, or use the files that belong together."
+        if set(names) & set(categories.names) or coco_instances.BACKGROUND in names:
+            fix = f"The two differ on what is stuff. {HOW_TO_NAME_KINDS}"
+        raise UserError(f"{source} uses classes that {target} lacks: {', '.join(names[:8])}. {fix}")
     return Dataset(categories, [{**record, "class_map": class_map} for record in dataset.records])
+
+
+def _classes_used(record: Record, categories: Categories) -> Iterable[int]:
+    segments = listed_segments(record)
+    if segments is None:
+        return range(len(categories))
+    classes = [record.get("background"), *(segment["category_id"] for segment in segments)]
+    return [index for index in classes if index is not None]
+
+
+def _is_panoptic(content: Entry) -> bool:
+    return any("segments_info" in annotation for annotation in content["annotations"][:10])

@@ -12,11 +12,23 @@ from detectron2.structures import Boxes, Instances
 
 from panoptic_comp.config import merges_things
 from panoptic_comp.data.dataset import Record
-from panoptic_comp.data.images import colors_to_ids, ids_to_colors, read_photo
-from panoptic_comp.data.labels import read_panoptic
+from panoptic_comp.data.images import colors_to_ids, ids_to_colors
+from panoptic_comp.data.labels import read_labelled_photo, read_panoptic
 from panoptic_comp.data.masks import SegmentMasks, tight_boxes
-from panoptic_comp.errors import UserError
 from panoptic_comp.structures import Segment
+
+
+class _AtLeastOnePixel(T.Augmentation):
+    """Detectron2's resize rounds the short side of a very thin image down to nothing."""
+
+    def __init__(self, resize: T.Augmentation) -> None:
+        self.resize = resize
+
+    def get_transform(self, image: np.ndarray) -> T.Transform:
+        transform = self.resize.get_transform(image)
+        if isinstance(transform, T.ResizeTransform):
+            transform.new_h, transform.new_w = max(transform.new_h, 1), max(transform.new_w, 1)
+        return transform
 
 
 class PanopticMapper:
@@ -50,6 +62,7 @@ class PanopticMapper:
     @classmethod
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
         augmentations = build_augmentation(cfg, is_train)
+        augmentations[0] = _AtLeastOnePixel(augmentations[0])
         if is_train and cfg.INPUT.CROP.ENABLED:
             augmentations.insert(0, T.RandomCrop(cfg.INPUT.CROP.TYPE, cfg.INPUT.CROP.SIZE))
         return {
@@ -63,14 +76,7 @@ class PanopticMapper:
         }
 
     def __call__(self, record: Record) -> dict[str, Any]:
-        size = record["height"], record["width"]
-        photo = read_photo(record["file_name"], size)
-        if photo.shape[:2] != size:
-            raise UserError(
-                f"{record['file_name']} is {photo.shape[1]}x{photo.shape[0]}, but its labels are "
-                f"{size[1]}x{size[0]}. Use the photograph that was labelled."
-            )
-        image, transform = self.prepare(photo)
+        image, transform = self.prepare(read_labelled_photo(record))
         inputs = {key: value for key, value in record.items() if key != "annotations"}
         inputs["image"] = image
         if self.is_train:

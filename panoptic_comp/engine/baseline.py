@@ -1,16 +1,16 @@
 """Starting the thesis's model from a trained baseline, whose features the mixture describes."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
 from torch import nn
 
-from panoptic_comp.engine.checkpoints import Checkpoint, describe
+from panoptic_comp.config import categories_of
+from panoptic_comp.engine.checkpoints import Checkpoint
+from panoptic_comp.engine.fine_tuning import load_and_report, reusable_weights
+from panoptic_comp.engine.run_folder import BASELINE
 from panoptic_comp.errors import UserError
-
-logger = logging.getLogger(__name__)
 
 _TRUNK = ("backbone.", "proposal_generator.")
 _MIXTURE = "roi_heads.classifier.mixture."
@@ -22,16 +22,19 @@ _NEEDS_BASELINE = (
 
 
 def needs_baseline_run(cfg: CfgNode) -> bool:
-    return bool(
-        cfg.MODEL.ROI_HEADS.NAME == "CompositionalROIHeads"
-        and cfg.MODEL.ROI_HEADS.NUM_CLASSES
-        and cfg.PANOPTIC_COMP.BASELINE.LENGTH
-        and not (cfg.MODEL.WEIGHTS and Checkpoint(cfg.MODEL.WEIGHTS).has_fpn)
-    )
+    """Whether one is asked for, and MODEL.WEIGHTS is not already one for these classes."""
+    heads = cfg.MODEL.ROI_HEADS
+    has_mixture = heads.NAME == "CompositionalROIHeads" and heads.NUM_CLASSES
+    if not (has_mixture and cfg.PANOPTIC_COMP.BASELINE.LENGTH):
+        return False
+    if not cfg.MODEL.WEIGHTS:
+        return True
+    checkpoint = Checkpoint(cfg.MODEL.WEIGHTS)
+    return not checkpoint.has_fpn or checkpoint.has_other_classes(categories_of(cfg))
 
 
 def baseline_folder(cfg: CfgNode) -> Path:
-    return Path(cfg.OUTPUT_DIR) / "baseline"
+    return Path(cfg.OUTPUT_DIR) / BASELINE
 
 
 def baseline_config(cfg: CfgNode) -> CfgNode:
@@ -47,12 +50,13 @@ def baseline_config(cfg: CfgNode) -> CfgNode:
     return baseline
 
 
-def load_baseline(model: nn.Module, path: str, keep_heads: bool) -> None:
-    """Load the backbone and RPN and, if asked or if `path` is a thesis model, the heads too."""
+def load_baseline(cfg: CfgNode, model: nn.Module) -> None:
+    """Load the backbone and RPN and, if asked or if the weights are a thesis model's, the heads."""
+    path = cfg.MODEL.WEIGHTS
     if not path:
         raise UserError(f"MODEL.WEIGHTS is empty. {_NEEDS_BASELINE}")
     checkpoint = Checkpoint(path)
-    own, weights = model.state_dict(), checkpoint.fitting(model)
+    own, weights = model.state_dict(), reusable_weights(model, checkpoint, categories_of(cfg))
     # What our backbone adds to the stock one starts at zero, where it changes nothing.
     random = [k for k in own if k.startswith("backbone.") and k not in weights and own[k].any()]
     extra = [key for key in checkpoint.unused(model) if key.startswith("backbone.")]
@@ -61,11 +65,9 @@ def load_baseline(model: nn.Module, path: str, keep_heads: bool) -> None:
         raise UserError(f"{path} is not a baseline for this config: {cause}. {_NEEDS_BASELINE}")
 
     is_thesis_model = any(key.startswith(_MIXTURE) for key in checkpoint.weights)
-    if not (keep_heads or is_thesis_model):
+    if not (cfg.PANOPTIC_COMP.BASELINE.KEEP_HEADS or is_thesis_model):
         weights = {key: value for key, value in weights.items() if key.startswith(_TRUNK)}
-    model.load_state_dict(weights, strict=False)
-    logger.info("Loaded from %s: %s.", path, describe(weights))
-    logger.info("Starting anew: %s.", describe(key for key in own if key not in weights))
+    load_and_report(model, weights, path)
 
 
 def freeze_backbone(backbone: nn.Module) -> None:

@@ -1,6 +1,7 @@
 """Saving checkpoints, and loading them with more care than a warning."""
 
 import logging
+import os
 import pickle
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,13 +12,12 @@ from detectron2.checkpoint import DetectionCheckpointer
 from torch import Tensor, nn
 
 from panoptic_comp.config import FORMAT_VERSION
+from panoptic_comp.engine.run_folder import POINTER
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import replacing, write_text
 from panoptic_comp.structures import Categories
 
 logger = logging.getLogger(__name__)
-
-_POINTER = "last_checkpoint"
 
 
 class RunCheckpointer(DetectionCheckpointer):
@@ -42,13 +42,10 @@ class RunCheckpointer(DetectionCheckpointer):
         path = Path(self.save_dir) / f"{name}.pth"
         with replacing(path) as scratch, scratch.open("wb") as file:
             torch.save(content, file)
-        write_text(path.with_name(_POINTER), path.name)
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave the new name on no data
+        write_text(path.with_name(POINTER), path.name)
         logger.info("Saved %s", path)
-
-
-def last_checkpoint(run: Path) -> Path | None:
-    pointer = run / _POINTER
-    return run / pointer.read_text().strip() if pointer.is_file() else None
 
 
 class Checkpoint:
@@ -105,9 +102,14 @@ class Checkpoint:
             )
         model.load_state_dict(fitting)
 
-    def load_as_start(self, model: nn.Module) -> None:
-        """Load what fits. Detectron2 renames the layers of ImageNet files, and logs the rest."""
-        DetectionCheckpointer(model).load(self.path)
+    def has_other_classes(self, categories: Categories) -> bool:
+        """False where either side does not name its classes."""
+        own = self.categories
+        return bool(
+            own
+            and categories
+            and (own.names, own.num_things) != (categories.names, categories.num_things)
+        )
 
 
 def describe(keys: Iterable[str]) -> str:

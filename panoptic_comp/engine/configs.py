@@ -16,13 +16,12 @@ from panoptic_comp.config import (
     merges_things,
 )
 from panoptic_comp.data.catalog import register_classes
-from panoptic_comp.engine.checkpoints import last_checkpoint
 from panoptic_comp.engine.datasets import configure_datasets
+from panoptic_comp.engine.run_folder import CONFIG, CONFIG_HEADER, last_checkpoint
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import write_text
 
 PACKAGED_CONFIGS = Path(__file__).parent.parent / "configs"
-RUN_CONFIG = "config.yaml"
 
 
 def load_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
@@ -67,6 +66,8 @@ def read_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
         cfg.merge_from_list([str(v) if isinstance(v, Path) else v for v in overrides])
     except (KeyError, ValueError, AssertionError) as error:
         raise UserError(f"Cannot apply the settings given as KEY VALUE: {error}") from error
+    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
+        raise UserError("MODEL.DEVICE is cuda, and no GPU can be used. Leave the setting out.")
     return cfg
 
 
@@ -92,7 +93,7 @@ def save_config(cfg: CfgNode) -> None:
     changed = _changed(cfg, get_cfg())
     changed["MODEL"].pop("DEVICE", None)
     changed["VERSION"] = cfg.VERSION
-    write_text(Path(cfg.OUTPUT_DIR) / RUN_CONFIG, changed.dump(default_flow_style=None))
+    write_text(Path(cfg.OUTPUT_DIR) / CONFIG, CONFIG_HEADER + changed.dump(default_flow_style=None))
 
 
 def _changed(node: CfgNode, defaults: CfgNode) -> CfgNode:
@@ -105,14 +106,14 @@ def _changed(node: CfgNode, defaults: CfgNode) -> CfgNode:
 
 
 def _run_folder(cfg: CfgNode, path: Path) -> Path | None:
-    return path.parent if cfg.PANOPTIC_COMP.CLASSES.NAMES and path.name == RUN_CONFIG else None
+    return path.parent if cfg.PANOPTIC_COMP.CLASSES.NAMES and path.name == CONFIG else None
 
 
 def _find(source: Path) -> Path:
     if source.is_dir():
-        if not (source / RUN_CONFIG).is_file():
-            raise UserError(f"{source} has no {RUN_CONFIG}. Give the OUTPUT_DIR of a training run.")
-        return source / RUN_CONFIG
+        if not (source / CONFIG).is_file():
+            raise UserError(f"{source} has no {CONFIG}. Give the OUTPUT_DIR of a training run.")
+        return source / CONFIG
     for path in (source, PACKAGED_CONFIGS / source):
         if path.is_file():
             return path

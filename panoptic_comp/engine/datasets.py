@@ -10,8 +10,13 @@ from detectron2.data.samplers import RepeatFactorTrainingSampler, TrainingSample
 from detectron2.utils import comm
 
 from panoptic_comp.config import categories_of, merges_things, set_categories
-from panoptic_comp.data.catalog import builtin_files, find_source, register_dataset, register_source
-from panoptic_comp.data.dataset import Dataset, Record
+from panoptic_comp.data.catalog import (
+    builtin_files,
+    find_dataset,
+    register_dataset,
+    register_source,
+)
+from panoptic_comp.data.dataset import Dataset, Record, listed_segments
 from panoptic_comp.data.generated import write_scenes
 from panoptic_comp.data.labels import with_classes
 from panoptic_comp.data.mapper import PanopticMapper
@@ -34,18 +39,19 @@ def configure_datasets(cfg: CfgNode) -> None:
     names = register_split(cfg, "TRAIN") + register_split(cfg, "TEST")
     if not names:
         raise UserError("No dataset is named. Set PANOPTIC_COMP.DATA.TRAIN.LABELS and .IMAGES.")
-    categories = find_source(names[0]).categories
+    source, categories = find_dataset(names[0])
     if merges_things(cfg) and not categories.num_things:
         raise UserError(
             f"{cfg.MODEL.META_ARCHITECTURE} needs a thing class, and "
-            f"{find_source(names[0]).labels} has none. Use an UPSNet config."
+            f"{source.labels} has none. Use an UPSNet config."
         )
     set_categories(cfg, categories)
 
 
 def register_split(cfg: CfgNode, split: str) -> tuple[str, ...]:
     """Register the "TRAIN" or "TEST" datasets, and leave their names in `cfg.DATASETS`."""
-    files = cfg.PANOPTIC_COMP.DATA[split]
+    data = cfg.PANOPTIC_COMP.DATA
+    files = data[split]
     names = [name.removesuffix(_MERGED_THINGS) for name in cfg.DATASETS[split]]
     if files.LABELS or files.IMAGES:
         if not (files.LABELS and files.IMAGES):
@@ -54,29 +60,30 @@ def register_split(cfg: CfgNode, split: str) -> tuple[str, ...]:
             # Absolute, so that the run resumes from any folder.
             files[key] = path and str(Path(path).expanduser().absolute())
         names = [f"panoptic_comp_own_{split.lower()}"]
-        register_dataset(names[0], files.LABELS, files.IMAGES, files.MASKS, files.get("INSTANCES"))
+        register_dataset(
+            names[0],
+            files.LABELS,
+            files.IMAGES,
+            files.MASKS,
+            files.get("INSTANCES"),
+            things=list(map(str, data.THINGS)),
+            stuff=list(map(str, data.STUFF)),
+        )
     for index, name in enumerate(names):
         if name in GENERATED:
             _register_generated(cfg, name)
-        source = find_source(name)
+        source, categories = find_dataset(name)
         if merges_things(cfg):
             names[index] += _MERGED_THINGS
-            register_source(names[index], source, merged_things=True)
+            register_source(names[index], source, categories, merged_things=True)
     cfg.DATASETS[split] = tuple(names)
     return tuple(names)
 
 
 def read_split(cfg: CfgNode, name: str) -> Dataset:
-    """A dataset in the model's classes. Its files are known to exist."""
-    source = find_source(name)
-    dataset = with_classes(source.read(), categories_of(cfg), str(source.labels), "the model")
-    for key in ("file_name", "pan_seg_file_name"):
-        if missing := [r[key] for r in dataset.records if not Path(r[key]).is_file()]:
-            raise UserError(
-                f"{len(missing)} file(s) that {source.labels} names do not exist, such as "
-                f"{missing[0]}. Check the folders of the images and the label PNGs."
-            )
-    return dataset
+    """A dataset in the model's classes."""
+    source, _ = find_dataset(name)
+    return with_classes(source.read(), categories_of(cfg), str(source.labels), "the model")
 
 
 def training_records(cfg: CfgNode) -> list[Record]:
@@ -112,7 +119,7 @@ def build_train_loader(cfg: CfgNode, records: list[Record] | None = None) -> Any
 
 
 def _has_stuff(record: Record) -> bool:
-    return any(not segment["isthing"] for segment in record.get("segments_info", []))
+    return any(not segment["isthing"] for segment in listed_segments(record) or [])
 
 
 def _register_generated(cfg: CfgNode, name: str) -> None:

@@ -11,7 +11,7 @@ from detectron2.utils import comm
 from torch import nn
 from tqdm import tqdm
 
-from panoptic_comp.data.catalog import find_source
+from panoptic_comp.data.catalog import find_dataset
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.engine.datasets import read_split
 from panoptic_comp.engine.inference import Segmenter
@@ -40,7 +40,7 @@ def evaluate_model(cfg: CfgNode, model: nn.Module) -> dict[str, dict[str, Any]]:
 
 
 def build_scorer(cfg: CfgNode, name: str) -> Scorer:
-    return Scorer(read_split(cfg, name), find_source(name).instances)
+    return Scorer(read_split(cfg, name), find_dataset(name)[0].instances)
 
 
 def _score(cfg: CfgNode, name: str, segmenter: Segmenter) -> Scorer:

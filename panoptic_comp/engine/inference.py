@@ -35,7 +35,7 @@ def load_model(cfg: CfgNode, checkpoint: Checkpoint) -> nn.Module:
 
 def check_classes(cfg: CfgNode, checkpoint: Checkpoint) -> None:
     trained, wanted = checkpoint.categories, categories_of(cfg)
-    if trained and (trained.names, trained.num_things) != (wanted.names, wanted.num_things):
+    if trained and checkpoint.has_other_classes(wanted):
         raise UserError(
             f"{checkpoint.path} was trained on other classes ({', '.join(trained.names[:4])}, ...) "
             f"than the config's ({', '.join(wanted.names[:4])}, ...). Use its own run folder, or "

@@ -47,7 +47,7 @@ def fit_mixture(cfg: CfgNode, model: nn.Module) -> None:
             # Rebuilds DDP's list of parameters; it would wait for the frozen ones' gradients.
             model.__setstate__(model.__getstate__())
     if not mixture.is_fitted:
-        load_baseline(network, cfg.MODEL.WEIGHTS, cfg.PANOPTIC_COMP.BASELINE.KEEP_HEADS)
+        load_baseline(cfg, network)
     if mixture.is_fitted:
         logger.info("The checkpoint has a fitted mixture, which is kept.")
         return

@@ -11,9 +11,10 @@ from detectron2.config import CfgNode
 from tqdm import tqdm
 
 from panoptic_comp.config import categories_of
-from panoptic_comp.data.coco_panoptic import PanopticWriter
-from panoptic_comp.data.images import read_photo
+from panoptic_comp.data.images import open_image, read_photo
 from panoptic_comp.data.mapper import PanopticMapper
+from panoptic_comp.data.panoptic_writer import PanopticWriter
+from panoptic_comp.data.problems import Problems
 from panoptic_comp.engine.checkpoints import Checkpoint
 from panoptic_comp.engine.inference import Segmenter, load_model
 from panoptic_comp.errors import UserError
@@ -23,7 +24,11 @@ from panoptic_comp.structures import Panoptic
 
 logger = logging.getLogger(__name__)
 
-_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+# HEIC is listed so that such files are reported, and not passed over.
+_SUFFIXES = {
+    *(".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpeg", ".jpg"),
+    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+}
 # Tells a folder that we may write to again from one that holds a user's labels.
 _MARKER = ".panoptic-comp"
 _OUTPUTS = ("panoptic.json", "panoptic", "overlays")
@@ -48,25 +53,38 @@ class Predictor:
 def predict_files(cfg: CfgNode, inputs: Sequence[Path], out: Path) -> None:
     """Write `panoptic.json`, `panoptic/` and `overlays/`. An unreadable file stops no other."""
     photos = find_photos(inputs, out)
-    predictor = Predictor(cfg)
+    problems = Problems(collect=True)
+    sound = {}
+    for name, path in photos.items():
+        with problems.caught(), open_image(path):
+            sound[name] = path  # by its header: one that is too large is refused at once
+    if sound:
+        _predict_all(Predictor(cfg), sound, out, problems)
+    if problems.errors:
+        raise UserError(
+            "\n".join([f"{len(problems.errors)} file(s) were left out.", *problems.errors])
+        )
+
+
+def _predict_all(
+    predictor: Predictor, photos: dict[str, Path], out: Path, problems: Problems
+) -> None:
     _claim(out)
     writer = PanopticWriter(out / "panoptic.json", predictor.categories)
     stems = _output_stems(list(photos))
-    faults = []
-    for name, path in tqdm(photos.items(), "Predicting", unit="image"):
-        try:
-            photo = read_photo(path)
-        except UserError as error:
-            faults.append(str(error))
-            continue
-        panoptic = predictor(photo)
-        writer.add(name, f"{stems[name]}.png", panoptic)
-        with replacing(out / "overlays" / f"{stems[name]}.jpg") as scratch:
-            draw_overlay(photo, panoptic, predictor.categories).save(scratch, "JPEG", quality=92)
-    writer.finish()
-    logger.info("Wrote %d prediction(s) to %s", len(photos) - len(faults), out)
-    if faults:
-        raise UserError("\n".join([f"{len(faults)} file(s) were left out.", *faults]))
+    try:
+        for name, path in tqdm(photos.items(), "Predicting", unit="image"):
+            with problems.caught():
+                photo = read_photo(path)
+                panoptic = predictor(photo)
+                writer.add(name, f"{stems[name]}.png", panoptic)
+                overlay = draw_overlay(photo, panoptic, predictor.categories)
+                with replacing(out / "overlays" / f"{stems[name]}.jpg") as scratch:
+                    overlay.save(scratch, "JPEG", quality=92)
+    finally:
+        if writer.annotations:  # also after Ctrl-C, so that the PNGs can be read
+            writer.finish()
+            logger.info("Wrote %d prediction(s) to %s", len(writer.annotations), out)
 
 
 def find_photos(inputs: Sequence[Path], out: Path) -> dict[str, Path]:

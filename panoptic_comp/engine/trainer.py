@@ -1,13 +1,13 @@
 """Detectron2's trainer, on our data path, with DDP and mixed precision on CPUs too."""
 
-import time
+import logging
 import weakref
 from pathlib import Path
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import DefaultTrainer, SimpleTrainer, TrainerBase
+from detectron2.engine import DefaultTrainer, TrainerBase
 from detectron2.layers import FrozenBatchNorm2d
 from detectron2.modeling.meta_arch.semantic_seg import SemSegFPNHead
 from detectron2.solver import build_optimizer, get_default_optimizer_params
@@ -18,13 +18,18 @@ from torch.nn.parallel import DistributedDataParallel
 
 from panoptic_comp.config import categories_of
 from panoptic_comp.engine.baseline import freeze_backbone
-from panoptic_comp.engine.checkpoints import Checkpoint, RunCheckpointer, last_checkpoint
+from panoptic_comp.engine.checkpoints import Checkpoint, RunCheckpointer
 from panoptic_comp.engine.datasets import build_train_loader
 from panoptic_comp.engine.evaluate import evaluate_model
+from panoptic_comp.engine.fine_tuning import load_start
 from panoptic_comp.engine.inference import build_panoptic_model, check_classes
 from panoptic_comp.engine.mixture_fitting import fit_mixture, mixture_of
-from panoptic_comp.engine.precision import autocast
+from panoptic_comp.engine.run_folder import last_checkpoint
+from panoptic_comp.engine.stepper import Stepper
+from panoptic_comp.engine.stopping import Stopped, StopRequest
 from panoptic_comp.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 
 class Trainer(DefaultTrainer):
@@ -36,22 +41,29 @@ class Trainer(DefaultTrainer):
         # DefaultTrainer's own constructor can neither distribute nor mix precision on a CPU.
         TrainerBase.__init__(self)
         self.cfg = cfg
+        self.stop = StopRequest()
         self.network = model = self.build_model(cfg)
         optimizer = self.build_optimizer(cfg, model)
         if comm.get_world_size() > 1:
             devices = [model.device] if model.device.type == "cuda" else None
             model = DistributedDataParallel(model, device_ids=devices, broadcast_buffers=False)
-        self._trainer = _Stepper(cfg, model, self.build_train_loader(cfg), optimizer)
+        self._trainer = Stepper(cfg, model, self.build_train_loader(cfg), optimizer, self.stop)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self.checkpointer = RunCheckpointer(
             model, cfg.OUTPUT_DIR, categories_of(cfg), trainer=weakref.proxy(self)
         )
+        self.is_evaluating = True
         self.start_iter, self.max_iter = 0, cfg.SOLVER.MAX_ITER
         self.register_hooks(self.build_hooks())
 
     def resume_or_load(self, resume: bool = True) -> None:
         if resume and (path := last_checkpoint(Path(self.cfg.OUTPUT_DIR))):
             checkpoint = Checkpoint(str(path))
+            if not (checkpoint.categories and "trainer" in checkpoint.content):
+                raise UserError(
+                    f"{path} is not from a run of panoptic-comp, and cannot be resumed. To start "
+                    "from its weights, give it as MODEL.WEIGHTS with a new OUTPUT_DIR."
+                )
             check_classes(self.cfg, checkpoint)
             checkpoint.load_exactly(self.network)
             self.load_state_dict(checkpoint.content["trainer"])
@@ -62,13 +74,39 @@ class Trainer(DefaultTrainer):
             self.iter = -1
             self.checkpointer.save("model_start", iteration=self.iter)
         elif self.cfg.MODEL.WEIGHTS:
-            Checkpoint(self.cfg.MODEL.WEIGHTS).load_as_start(self.network)
+            load_start(self.network, Checkpoint(self.cfg.MODEL.WEIGHTS), categories_of(self.cfg))
         elif any(isinstance(module, FrozenBatchNorm2d) for module in self.network.modules()):
             raise UserError(
                 "MODEL.WEIGHTS is empty, and a backbone with frozen batch norm cannot train from "
                 "random weights. Name pretrained ones, or set MODEL.RESNETS.NORM GN "
                 "MODEL.BACKBONE.FREEZE_AT 0"
             )
+
+    def train(self) -> None:
+        """Ctrl-C and SIGTERM take effect once a checkpoint is saved."""
+        if self.start_iter >= self.max_iter:
+            logger.info("All %d steps are done.", self.max_iter)
+            evaluate_model(self.cfg, self.network)
+            return
+        with self.stop.listening():
+            try:
+                super().train()
+            except Stopped:
+                if self.iter < self.max_iter:  # or else the final checkpoint is there
+                    self.checkpointer.save(f"model_{self.iter:07}", iteration=self.iter)
+                logger.info("Stopped. Continue with --resume.")
+                raise
+
+    def after_step(self) -> None:
+        super().after_step()
+        # All processes stop after the same step. After the last, `test` does it.
+        if self.iter + 1 < self.max_iter and any(comm.all_gather(self.stop.signal)):
+            raise Stopped
+
+    def after_train(self) -> None:
+        # When the loop is left early, the hooks must not start an evaluation.
+        self.is_evaluating = self.iter >= self.max_iter
+        super().after_train()
 
     def state_dict(self) -> dict[str, Any]:
         # Some builds of DefaultTrainer leave out the optimizer.
@@ -108,43 +146,18 @@ class Trainer(DefaultTrainer):
     def build_train_loader(cls, cfg: CfgNode) -> Any:
         return build_train_loader(cfg)
 
-    @classmethod
-    def test(cls, cfg: CfgNode, model: nn.Module) -> dict[str, dict[str, float]]:
+    def test(self, cfg: CfgNode, model: nn.Module) -> dict[str, dict[str, float]]:
         """The headline scores, for TensorBoard. All of them are in `results.json`."""
-        network = model.module if isinstance(model, DistributedDataParallel) else model
+        if not self.is_evaluating:
+            return {}
+        with self.stop.between_steps():
+            if any(comm.all_gather(self.stop.signal)):
+                raise Stopped
+            results = evaluate_model(cfg, self.network)
         return {
-            name: {key: value for key, value in results.items() if isinstance(value, float)}
-            for name, results in evaluate_model(cfg, network).items()
+            name: {key: value for key, value in scores.items() if isinstance(value, float)}
+            for name, scores in results.items()
         }
-
-
-class _Stepper(SimpleTrainer):
-    def __init__(self, cfg: CfgNode, model: nn.Module, loader: Any, optimizer: Any) -> None:
-        super().__init__(model, loader, optimizer)
-        self.cfg = cfg
-        is_fp16 = cfg.SOLVER.AMP.ENABLED and torch.device(cfg.MODEL.DEVICE).type == "cuda"
-        self.scaler = torch.amp.GradScaler(enabled=is_fp16)
-
-    def run_step(self) -> None:
-        start = time.perf_counter()
-        batch = next(self._data_loader_iter)
-        data_time = time.perf_counter() - start
-        with autocast(self.cfg):
-            losses = self.model(batch)
-        self.optimizer.zero_grad()
-        self.scaler.scale(sum(losses.values())).backward()
-        self._write_metrics(losses, data_time)
-        self.scaler.unscale_(self.optimizer)  # before the optimizer clips
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(state["optimizer"])
-        if state["scaler"]:
-            self.scaler.load_state_dict(state["scaler"])
 
 
 def _no_loss_without_labels(head: Any, inputs: Any, outputs: tuple[Any, dict[str, Tensor]]) -> None:

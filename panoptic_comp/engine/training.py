@@ -1,24 +1,28 @@
 """What one training command does, in each of its processes."""
 
 import logging
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, get_cfg
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.logger import setup_logger
 
 from panoptic_comp.config import set_categories
-from panoptic_comp.data.catalog import find_source
+from panoptic_comp.data.catalog import find_dataset
+from panoptic_comp.data.checks import check_cheaply
+from panoptic_comp.data.dataset import Record, listed_segments
 from panoptic_comp.engine.baseline import baseline_config, baseline_folder, needs_baseline_run
-from panoptic_comp.engine.checkpoints import Checkpoint, last_checkpoint
+from panoptic_comp.engine.checkpoints import Checkpoint
 from panoptic_comp.engine.configs import read_config, save_config, use_trained_weights
-from panoptic_comp.engine.datasets import configure_datasets, register_split
+from panoptic_comp.engine.datasets import configure_datasets, register_split, training_records
 from panoptic_comp.engine.evaluate import build_scorer, evaluate_model
 from panoptic_comp.engine.inference import load_model
+from panoptic_comp.engine.run_folder import check_safe_to_train, last_checkpoint
 from panoptic_comp.engine.trainer import Trainer
 from panoptic_comp.errors import UserError
 
@@ -29,15 +33,10 @@ def train(source: str | Path, overrides: Sequence[Any] = (), resume: bool = Fals
     """Train the baseline if one is needed, fit the mixture if there is one, train, and evaluate."""
     cfg = Trainer.auto_scale_workers(read_config(source, overrides), comm.get_world_size())
     folder = Path(cfg.OUTPUT_DIR)
-    if not resume and (last_checkpoint(folder) or last_checkpoint(baseline_folder(cfg))):
-        raise UserError(
-            f"{folder} already holds a run. Continue it with --resume, or choose another "
-            "OUTPUT_DIR."
-        )
+    check_safe_to_train(folder, resume)
     configure_datasets(cfg)
-    for name in cfg.DATASETS.TEST:
-        build_scorer(cfg, name)  # a fault in the test set should not wait for the last step
     _set_up(cfg)
+    _check_data(cfg)
     torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
     if not cfg.DATASETS.TEST:
         logger.warning("No evaluation: PANOPTIC_COMP.DATA.TEST.LABELS and .IMAGES are not set.")
@@ -60,13 +59,46 @@ def evaluate_only(source: str | Path, overrides: Sequence[Any] = ()) -> dict[str
     names = register_split(cfg, "TEST")
     if not names:
         raise UserError("No test set. Set PANOPTIC_COMP.DATA.TEST.LABELS and .IMAGES.")
-    set_categories(cfg, checkpoint.categories or find_source(names[0]).categories)
+    set_categories(cfg, checkpoint.categories or find_dataset(names[0])[1])
     _set_up(cfg)
     logger.info("Evaluating %s", checkpoint.path)
     return evaluate_model(cfg, load_model(cfg, checkpoint))
 
 
+def _check_data(cfg: CfgNode) -> None:
+    """Faults, also in the test set, should not wait for the step that meets them."""
+    records = training_records(cfg)
+    _make_room_for_objects(cfg, records)
+    for name in cfg.DATASETS.TEST:
+        records += build_scorer(cfg, name).truth.records
+    fault = None
+    try:
+        check_cheaply(records[comm.get_rank() :: comm.get_world_size()], comm.is_main_process())
+    except UserError as error:
+        fault = str(error)
+    if faults := list(filter(None, comm.all_gather(fault))):
+        raise UserError(faults[0])
+
+
+def _make_room_for_objects(cfg: CfgNode, records: list[Record]) -> None:
+    """Detectron2's limit of 100 detections would cap the recall on crowded datasets."""
+    most = max(sum(s["isthing"] for s in listed_segments(record) or []) for record in records)
+    if most > cfg.TEST.DETECTIONS_PER_IMAGE == get_cfg().TEST.DETECTIONS_PER_IMAGE:
+        cfg.TEST.DETECTIONS_PER_IMAGE = 2 * most
+        for key in (
+            "PRE_NMS_TOPK_TRAIN",
+            "PRE_NMS_TOPK_TEST",
+            "POST_NMS_TOPK_TRAIN",
+            "POST_NMS_TOPK_TEST",
+        ):
+            cfg.MODEL.RPN[key] = max(cfg.MODEL.RPN[key], 4 * most)
+        logger.info("An image has %d objects: up to %d will be detected.", most, 2 * most)
+
+
 def _train_one(cfg: CfgNode, resume: bool) -> Trainer:
+    if cfg.SEED >= 0 and (checkpoint := last_checkpoint(Path(cfg.OUTPUT_DIR))):
+        # Or every resumed run would see the same images first.
+        seed_all_rng(zlib.crc32(f"{cfg.SEED} {comm.get_rank()} {checkpoint.name}".encode()))
     trainer = Trainer(cfg)
     trainer.resume_or_load(resume)
     _save_config(cfg)  # only now, when a resumed checkpoint is known to fit it

@@ -9,14 +9,18 @@ from typing import Any
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from panoptic_comp.data.coco_instances import read_labels
+from panoptic_comp.data.coco_json import Kinds, expecting_coco, image_key
 from panoptic_comp.data.dataset import Dataset
+from panoptic_comp.data.labels import read_instances
 from panoptic_comp.data.masks import coco_annotation
+from panoptic_comp.data.problems import Problems
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import read_json
 from panoptic_comp.fusion.instances import pasted_instances
-from panoptic_comp.structures import Categories, Evidence
+from panoptic_comp.structures import Evidence
 
-# COCO annotations with model indices for classes, by image id as text.
+# COCO annotations with model indices for classes, by image key.
 ByImage = Mapping[str, list[dict[str, Any]]]
 
 
@@ -34,27 +38,27 @@ def detections_of(evidence: Evidence) -> list[dict[str, Any]]:
     return results
 
 
-def read_instances(path: Path, truth: Dataset) -> ByImage:
+def read_instances_file(path: Path, truth: Dataset) -> ByImage:
     """The annotations of `truth`'s images in a COCO instances file. Classes are matched by name."""
-    content = read_json(path)
-    by_image: dict[str, list[dict[str, Any]]] = {str(r["image_id"]): [] for r in truth.records}
-    try:
-        own = Categories.from_coco({**entry, "isthing": 1} for entry in content["categories"])
-        index_of_id = dict(zip(own.ids, own.indices_in(truth.categories), strict=True))
-        absent = by_image.keys() - {str(image["id"]) for image in content["images"]}
-        for entry in content["annotations"]:
-            index = index_of_id[entry["category_id"]]
-            if index is not None and str(entry["image_id"]) in by_image:
-                fields = {key: entry[key] for key in ("segmentation", "bbox", "area")}
-                fields |= {"category_id": index, "iscrowd": entry.get("iscrowd", 0)}
-                by_image[str(entry["image_id"])].append(fields)
-    except (KeyError, TypeError) as error:
-        raise UserError(f"{path} is not a COCO instances file: {error!r}.") from error
-    unnamed = set(range(truth.categories.num_things)) - set(index_of_id.values())
-    if absent or unnamed:
-        lack = f"image {min(absent)}" if absent else f'"{truth.categories.names[min(unnamed)]}"'
-        raise UserError(f"{path} lacks {lack}. Give the instances file of the same dataset.")
-    return by_image
+    content, things = read_json(path), truth.categories.names[: truth.categories.num_things]
+    keys = {image_key(record["image_id"]) for record in truth.records}
+    with expecting_coco(path):
+        absent = keys - {image_key(image["id"]) for image in content["images"]}
+        unnamed = set(things) - {str(entry["name"]) for entry in content["categories"]}
+        if absent or unnamed:
+            lack = f"image {min(absent)}" if absent else f'"{min(unnamed)}"'
+            raise UserError(f"{path} lacks {lack}. Give the instances file of the same dataset.")
+        # Collected, since an image without annotations needs no note here: it has no things.
+        problems = Problems(collect=True)
+        file = read_labels(content, path, None, Kinds(things), problems)
+    if problems.errors:
+        raise UserError(problems.errors[0])
+    class_map = file.categories.indices_in(truth.categories)
+    return {key: [] for key in keys} | {
+        key: read_instances({**record, "class_map": class_map}, len(things))
+        for record in file.records
+        if (key := image_key(record["image_id"])) in keys
+    }
 
 
 def average_precision(
@@ -80,7 +84,7 @@ def _index(truth: Dataset, by_image: ByImage) -> COCO:
     annotations: Iterable[dict[str, Any]] = (
         {**entry, "image_id": number}
         for number, record in numbered
-        for entry in by_image[str(record["image_id"])]
+        for entry in by_image[image_key(record["image_id"])]
     )
     coco = COCO()
     coco.dataset = {

@@ -6,23 +6,20 @@ from typing import Any
 
 from tqdm import tqdm
 
+from panoptic_comp.data.coco_json import image_key
 from panoptic_comp.data.coco_panoptic import read_predictions
 from panoptic_comp.data.dataset import Record
-from panoptic_comp.data.labels import read_dataset, read_panoptic, with_classes
+from panoptic_comp.data.labels import Source, read_panoptic, with_classes
 from panoptic_comp.data.masks import visible_instances
 from panoptic_comp.errors import UserError
 from panoptic_comp.evaluation.scorer import Scorer
 
 
 def evaluate_files(
-    truth_path: Path,
-    prediction_path: Path,
-    truth_masks: Path | None = None,
-    prediction_masks: Path | None = None,
-    instances: Path | None = None,
+    source: Source, prediction_path: Path, prediction_masks: Path | None = None
 ) -> dict[str, Any]:
     """AP is included if every predicted thing has a score."""
-    truth = read_dataset(truth_path, masks=truth_masks)
+    truth = source.read()
     predicted = read_predictions(prediction_path, truth.categories, prediction_masks)
     is_scored = [
         "score" in segment
@@ -31,9 +28,9 @@ def evaluate_files(
         if segment["isthing"]
     ]
     has_scores = bool(is_scored) and all(is_scored)
-    predicted = with_classes(predicted, truth.categories, str(prediction_path), str(truth_path))
+    predicted = with_classes(predicted, truth.categories, str(prediction_path), str(source.labels))
     partners = _partners(truth.records, predicted.records, prediction_path)
-    scorer = Scorer(truth, instances)
+    scorer = Scorer(truth, source.instances)
     for record, partner in zip(tqdm(truth.records, "Scoring", unit="image"), partners, strict=True):
         prediction = read_panoptic(partner)
         things = visible_instances(prediction, truth.categories.num_things) if has_scores else None
@@ -46,8 +43,8 @@ def _partners(truth: list[Record], predicted: list[Record], path: Path) -> list[
     if all(record["image_id"] == record["name"] for record in predicted):
         found = _by_name(truth, predicted)
     else:
-        by_id = {str(record["image_id"]): [record] for record in predicted}
-        found = [by_id.get(str(record["image_id"]), []) for record in truth]
+        by_id = {image_key(record["image_id"]): [record] for record in predicted}
+        found = [by_id.get(image_key(record["image_id"]), []) for record in truth]
     owners: dict[int, str] = {}
     for record, candidates in zip(truth, found, strict=True):
         name = record["name"]

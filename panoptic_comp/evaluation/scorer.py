@@ -6,29 +6,29 @@ from typing import Any
 
 import numpy as np
 
+from panoptic_comp.data.coco_json import image_key
 from panoptic_comp.data.dataset import Dataset, Record
-from panoptic_comp.data.labels import read_panoptic
-from panoptic_comp.data.masks import visible_instances
+from panoptic_comp.data.labels import read_instances, read_panoptic
 from panoptic_comp.errors import UserError
-from panoptic_comp.evaluation.average_precision import average_precision, read_instances
+from panoptic_comp.evaluation.average_precision import average_precision, read_instances_file
 from panoptic_comp.evaluation.quality import count_image, empty_counts, summarise
 from panoptic_comp.structures import Panoptic
 
 
 @dataclass
 class Tally:
-    """What one process has seen. The dicts hold COCO annotations by image id."""
+    """What one process has seen. The dicts hold COCO annotations by image key."""
 
     counts: np.ndarray
     detections: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    visible_truth: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    instances: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
 
 class Scorer:
     def __init__(self, truth: Dataset, instances: Path | None = None) -> None:
-        """Without an `instances` file, AP is measured on the truth's visible masks."""
+        """Without an `instances` file, AP is measured on the truth's own masks."""
         self.truth = truth
-        self.instances = read_instances(instances, truth) if instances else None
+        self.instances = read_instances_file(instances, truth) if instances else None
         self.tally = Tally(empty_counts(truth.categories))
 
     def add(
@@ -39,27 +39,28 @@ class Scorer:
         if truth.ids.shape != prediction.ids.shape:
             (height, width), (rows, columns) = truth.ids.shape, prediction.ids.shape
             raise UserError(
-                f"{record['pan_seg_file_name']} is {width}x{height}, but its prediction is "
-                f"{columns}x{rows}. Write predictions at the size of the labels."
+                f"The labels of {record['name']} are {width}x{height}, but its prediction is "
+                f"{columns}x{rows}. Write predictions at the labels' size, and the same way up."
             )
-        categories, key = self.truth.categories, str(record["image_id"])
+        categories, key = self.truth.categories, image_key(record["image_id"])
         self.tally.counts += count_image(truth, prediction, categories)
         if detections is not None and categories.num_things:
             self.tally.detections[key] = detections
             if self.instances is None:
-                self.tally.visible_truth[key] = visible_instances(truth, categories.num_things)
+                self.tally.instances[key] = read_instances(record, categories.num_things)
 
     def absorb(self, other: Tally) -> None:
         self.tally.counts += other.counts
         self.tally.detections |= other.detections
-        self.tally.visible_truth |= other.visible_truth
+        self.tally.instances |= other.instances
 
     def results(self) -> dict[str, Any]:
         scores = summarise(self.tally.counts, self.truth.categories)
         per_class = scores.pop("per_class")
         if self.tally.detections:
-            prefix = "" if self.instances else "visible_"
-            instances = self.instances or self.tally.visible_truth
+            is_uncut = self.instances or "shapes" in self.truth.records[0]
+            prefix = "" if is_uncut else "visible_"
+            instances = self.instances or self.tally.instances
             precision = average_precision(self.truth, instances, self.tally.detections)
             scores |= {prefix + name: value for name, value in precision.items()}
         return {**scores, "images": len(self.truth.records), "per_class": per_class}

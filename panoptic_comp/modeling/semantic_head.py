@@ -21,6 +21,8 @@ from panoptic_comp.modeling.pooler import PortableROIPooler
 from panoptic_comp.ops.deform_conv import deform_conv
 
 _ROI_SIDE = 28
+# An image's crops hold this many times 784 logits for each class. No COCO image has more things.
+_MAX_ROIS = 100
 
 
 class DeformableLayer(nn.Module):
@@ -116,8 +118,10 @@ class DeformableSemSegHead(nn.Module):
 
     def roi_loss(self, logits: Tensor, targets: Tensor, boxes: list[Boxes]) -> Tensor:
         """Cross-entropy on equal-sized crops of the boxes, so that small things count as much."""
+        boxes = [image[torch.randperm(len(image))[:_MAX_ROIS]] for image in boxes]
         crops = [
             crop_labels(labels, image_boxes.tensor, _ROI_SIDE)
             for labels, image_boxes in zip(targets, boxes, strict=True)
         ]
-        return cross_entropy(self.roi_pooler([logits], boxes), torch.cat(crops), self.ignore_value)
+        cells = self.roi_pooler([logits], boxes).permute(0, 2, 3, 1).flatten(0, 2)
+        return cross_entropy(cells, torch.cat(crops).flatten(), self.ignore_value)

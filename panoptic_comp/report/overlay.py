@@ -18,17 +18,19 @@ _SHADES = (0, -45, 45, -22, 22)
 _MIN_NAMED_STUFF = 0.004
 
 
-def fit_photo(photo: np.ndarray) -> np.ndarray:
+def fit_photo(photo: np.ndarray, long_side: int | None = None) -> np.ndarray:
     """The (H, W, 3) photograph at the size of its overlay."""
     height, width = photo.shape[:2]
-    scale = np.clip(max(height, width), _MIN_SIDE, _MAX_SIDE) / max(height, width)
+    scale = (long_side or np.clip(max(height, width), _MIN_SIDE, _MAX_SIDE)) / max(height, width)
     size = max(1, round(width * scale)), max(1, round(height * scale))
     return cv2.resize(photo, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
 
 
-def draw_overlay(photo: np.ndarray, panoptic: Panoptic, categories: Categories) -> Image.Image:
+def draw_overlay(
+    photo: np.ndarray, panoptic: Panoptic, categories: Categories, long_side: int | None = None
+) -> Image.Image:
     """Segments are tinted and outlined. Void is darkened."""
-    photo = fit_photo(photo)
+    photo = fit_photo(photo, long_side)
     ids = cv2.resize(panoptic.ids, photo.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     positions = panoptic.positions(ids)
     tint = _palette(panoptic, categories)[positions]
@@ -37,7 +39,7 @@ def draw_overlay(photo: np.ndarray, panoptic: Panoptic, categories: Categories) 
     pixels[:, 1:][ids[:, 1:] != ids[:, :-1]] = 255
 
     picture = Image.fromarray(pixels)
-    font = _font(max(11, max(ids.shape) // 60))
+    font = label_font(max(11, max(ids.shape) // 60))
     for position, segment in enumerate(panoptic.segments, 1):
         mask = positions == position
         least = 0 if categories.is_thing(segment.category) else _MIN_NAMED_STUFF
@@ -76,6 +78,6 @@ def _write(
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def label_font(size: int) -> ImageFont.FreeTypeFont:
     # Matplotlib ships it, and it has far more alphabets than Pillow's own font.
     return ImageFont.truetype(font_manager.findfont("DejaVu Sans"), size)

@@ -7,8 +7,8 @@ from cityscapesscripts.preparation.createPanopticImgs import convert2panoptic
 from PIL import Image
 
 from panoptic_comp import train
-from panoptic_comp.data.coco_panoptic import PanopticWriter
-from panoptic_comp.data.labels import read_dataset, read_panoptic
+from panoptic_comp.data.labels import Source, read_panoptic
+from panoptic_comp.data.panoptic_writer import PanopticWriter
 from panoptic_comp.evaluation.result_files import evaluate_files
 from panoptic_comp.structures import Panoptic
 from tests.helpers import TINY, edit_json
@@ -35,8 +35,8 @@ def root(tmp_path):
 
 
 def test_the_reader_agrees_with_the_official_conversion(root):
-    ours = read_dataset(root / "gtFine/val")
-    official = read_dataset(root / "cityscapes_panoptic_val.json")
+    ours = Source(root / "gtFine/val").read()
+    official = Source(root / "cityscapes_panoptic_val.json").read()
     assert ours.categories == official.categories
     assert len(ours.records) == 2
     for our_record, official_record in zip(ours.records, official.records, strict=True):
@@ -48,7 +48,7 @@ def test_the_reader_agrees_with_the_official_conversion(root):
 
 
 def test_pq_agrees_with_the_official_evaluation(root):
-    truth = read_dataset(root / "gtFine/val")
+    truth = Source(root / "gtFine/val").read()
     path = root / "pred.json"
     writer = PanopticWriter(path, truth.categories)
     for record, shift in zip(truth.records, (2, 5), strict=True):
@@ -61,7 +61,7 @@ def test_pq_agrees_with_the_official_evaluation(root):
     converted = root / "cityscapes_panoptic_val"
     evaluatePanoptic(f"{converted}.json", converted, path, root / "pred", root / "official.json")
     official = json.loads((root / "official.json").read_text())
-    ours = evaluate_files(root / "gtFine/val", path)
+    ours = evaluate_files(Source(root / "gtFine/val"), path)
     assert 10 < ours["PQ"] < 90
     for suffix, group in [("", "All"), ("_th", "Things"), ("_st", "Stuff")]:
         assert ours[f"PQ{suffix}"] == pytest.approx(100 * official[group]["pq"], abs=1e-9)

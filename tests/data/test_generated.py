@@ -1,12 +1,12 @@
 import numpy as np
 
 from panoptic_comp.data.generated import generate_scene, write_scenes
-from panoptic_comp.data.labels import read_dataset, read_panoptic
+from panoptic_comp.data.labels import Source, read_panoptic
 
 
 def test_scenes_come_back_from_disk_as_generated(tmp_path):
     write_scenes(tmp_path, "val", count=3, seed=5)
-    for index, record in enumerate(read_dataset(tmp_path / "val.json").records):
+    for index, record in enumerate(Source(tmp_path / "val.json").read().records):
         expected, actual = (
             generate_scene(np.random.default_rng([5, index]))[1],
             read_panoptic(record),

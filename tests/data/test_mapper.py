@@ -6,7 +6,7 @@ from detectron2.structures import BitMasks
 from PIL import Image
 
 from panoptic_comp import UserError
-from panoptic_comp.data.labels import read_dataset
+from panoptic_comp.data.labels import Source
 from panoptic_comp.data.mapper import PanopticMapper
 from tests.helpers import BACKGROUND, CAR, PERSON, ROAD, SKY, STREET, THINGS, write_dataset
 
@@ -19,7 +19,7 @@ def mapped(labels, *augmentations, image_format="RGB", **options):
         num_things=2,
         **options,
     )
-    return mapper(read_dataset(labels, labels.parent / "images").records[0])
+    return mapper(Source(labels, labels.parent / "images").read().records[0])
 
 
 def test_boxes_masks_and_semantic_targets_come_from_the_id_map(labels):

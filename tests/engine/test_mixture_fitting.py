@@ -66,8 +66,12 @@ def test_no_mixture_is_fitted_on_an_fpn_that_the_weights_do_not_fill(
 
 @pytest.mark.parametrize("keep_heads", [False, True])
 def test_the_baseline_gives_its_trunk_and_its_heads_only_if_asked(labels, run, keep_heads):
-    path, model = run / "baseline/model_final.pth", build_model(tiny_config(labels))
-    load_baseline(model, str(path), keep_heads)
+    path = run / "baseline/model_final.pth"
+    cfg = tiny_config(
+        labels, "MODEL.WEIGHTS", path, "PANOPTIC_COMP.BASELINE.KEEP_HEADS", keep_heads
+    )
+    model = build_model(cfg)
+    load_baseline(cfg, model)
     trained, loaded = torch.load(path)["model"], model.state_dict()
     for key, expected in [
         ("backbone.fpn_output3.weight", True),

@@ -16,6 +16,8 @@ from tests.helpers import (
     THINGS,
     calibrate_frozen_norms,
     data_overrides,
+    edit_json,
+    segments_of,
     tiny_overrides,
     write_dataset,
 )
@@ -100,12 +102,82 @@ def test_eval_only_refuses_weights_of_another_model(run, tmp_path):
         evaluate_only(run, ["MODEL.WEIGHTS", weights, "OUTPUT_DIR", tmp_path])
 
 
-def test_fine_tuning_a_thesis_model_keeps_its_mixture(run, tmp_path):
-    labels = write_dataset(tmp_path, classes=[*CLASSES, {"id": 1, "name": "cow", "isthing": 1}])
+def test_fine_tuning_a_thesis_model_on_the_same_classes_keeps_its_mixture(run, labels, tmp_path):
     weights = run / "model_final.pth"
     train("cpu/demo.yaml", tiny_overrides(labels, tmp_path / "run", "MODEL.WEIGHTS", weights))
     assert weights_of(tmp_path / "run/model_final.pth")[MEANS].equal(weights_of(weights)[MEANS])
     assert not (tmp_path / "run/baseline").exists()
+
+
+@pytest.mark.parametrize("added", [[], [{"id": 1, "name": "cow", "isthing": 1}]])
+def test_fine_tuning_to_other_classes_resets_their_layers_and_says_so(run, tmp_path, added):
+    classes = [*CLASSES[:3], {**CLASSES[3], "name": "boat"}, *added]
+    start = ["MODEL.WEIGHTS", run / "model_final.pth", "PANOPTIC_COMP.BASELINE.LENGTH", 0.0]
+    out = tmp_path / "run"
+    train("cpu/demo.yaml", tiny_overrides(write_dataset(tmp_path, classes=classes), out, *start))
+    reset = "roi_heads.classifier.mixture, roi_heads.classifier.dense.0, "
+    reset += "roi_heads.classifier.dense.4, sem_seg_head.classifier"
+    assert f"Layers that start anew: {reset}." in (out / "log.txt").read_text()
+    assert not weights_of(out / "model_start.pth")[MEANS].equal(weights_of(start[1])[MEANS])
+
+
+def test_weights_of_another_backbone_are_refused(run, labels, tmp_path):
+    start = ["MODEL.WEIGHTS", run / "model_final.pth", "PANOPTIC_COMP.TIMM.CNN", "resnet10t"]
+    with pytest.raises(UserError, match="another backbone"):
+        train("cpu/demo.yaml", tiny_overrides(labels, tmp_path / "run", *STOCK, *start))
+
+
+def test_a_test_set_with_other_ids_is_read_by_name(run, tmp_path):
+    classes = [{**entry, "id": 50 - entry["id"]} for entry in CLASSES]  # swaps person and car
+    labels = write_dataset(tmp_path, classes=classes)
+    edit_json(
+        labels, lambda c: [s.update(category_id=50 - s["category_id"]) for s in segments_of(c)]
+    )
+    evaluate_only(
+        run, [*data_overrides(labels, ["TEST"]), "MODEL.DEVICE", "cpu", "OUTPUT_DIR", tmp_path]
+    )
+    assert results_of(tmp_path) == results_of(run)
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "model_final.pth"])
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_users_own_file_in_the_output_folder_is_not_overwritten(labels, tmp_path, name, resume):
+    torch.save({"model": {}}, tmp_path / name)
+    content = (tmp_path / name).read_bytes()
+    with pytest.raises(UserError, match="OUTPUT_DIR"):
+        train("cpu/demo.yaml", tiny_overrides(labels, tmp_path), resume=resume)
+    assert (tmp_path / name).read_bytes() == content
+
+
+def test_a_fault_in_the_test_set_is_found_before_the_first_step(labels, tmp_path):
+    faulty = write_dataset(tmp_path / "test")
+    edit_json(faulty, lambda content: content["annotations"][1]["segments_info"].pop())
+    overrides = tiny_overrides(labels, tmp_path / "run", *data_overrides(faulty, ["TEST"]))
+    with pytest.raises(UserError, match=r"2\.png has pixels of id"):
+        train("cpu/demo.yaml", overrides)
+    assert not list((tmp_path / "run").rglob("*.pth"))
+
+
+def test_a_thousand_classes_and_five_hundred_instances(tmp_path):
+    classes = [{"id": n, "name": f"class {n}", "isthing": int(n <= 700)} for n in range(1, 1001)]
+    corners = [(3 * (n % 32), 3 * (n // 32)) for n in range(500)]
+    things = [(n + 2, 700 - n, x, y, x + 3, y + 3) for n, (x, y) in enumerate(corners)]
+    labels = write_dataset(tmp_path, [[(1, 1000, 0, 0, 96, 64), *things]] * 2, classes)
+    stock_limit = ("TEST.DETECTIONS_PER_IMAGE", 100)
+    cfg = train("cpu/demo.yaml", tiny_overrides(labels, tmp_path / "run", *stock_limit)).cfg
+    inputs = next(iter(build_train_loader(cfg)))[0]
+    assert len(inputs["instances"]) == 500
+    assert inputs["sem_seg"].unique().tolist() == [*range(200, 700), 999]
+    assert load_config(tmp_path / "run").TEST.DETECTIONS_PER_IMAGE >= 500
+    results = results_of(tmp_path / "run")
+    assert results["TP_th"] + results["FN_th"] == 1000
+
+
+def test_crops_that_leave_nothing_train(tmp_path):
+    labels = write_dataset(tmp_path, [[(1, 7, 0, 0, 2, 2), (5, 20, 0, 2, 2, 4)]] * 2)
+    crop = ["INPUT.CROP.ENABLED", True, "INPUT.CROP.SIZE", [0.3, 0.3], "SOLVER.MAX_ITER", 4]
+    train("cpu/demo.yaml", tiny_overrides(labels, tmp_path / "run", *crop))
+    assert all(v.isfinite().all() for v in weights_of(tmp_path / "run/model_final.pth").values())
 
 
 @pytest.mark.parametrize(

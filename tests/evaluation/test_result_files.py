@@ -3,17 +3,14 @@ import json
 import pytest
 
 from panoptic_comp import UserError
+from panoptic_comp.data.labels import Source
 from panoptic_comp.evaluation.result_files import evaluate_files
-from tests.helpers import CLASSES, STREET, THINGS, edit_json, write_dataset
+from tests.helpers import CLASSES, STREET, THINGS, edit_json, segments_of, write_dataset
 
 
 @pytest.fixture
 def predictions(tmp_path):
     return write_dataset(tmp_path / "predictions")
-
-
-def all_segments(content):
-    return [segment for image in content["annotations"] for segment in image["segments_info"]]
 
 
 def name_images(path, *names):
@@ -31,7 +28,7 @@ def name_images(path, *names):
 def test_scores_match_panopticapi_on_damaged_coco_predictions(real_data):
     expected = json.loads((real_data / "flawed/expected.json").read_text())
     results = evaluate_files(
-        real_data / "coco/annotations/panoptic_val2017.json", real_data / "flawed/pred.json"
+        Source(real_data / "coco/annotations/panoptic_val2017.json"), real_data / "flawed/pred.json"
     )
     for id_, pq in expected.pop("per_class_PQ").items():
         assert (results["per_class"][id_]["PQ"] or 0) == pytest.approx(pq, abs=1e-9)
@@ -41,38 +38,41 @@ def test_scores_match_panopticapi_on_damaged_coco_predictions(real_data):
 def test_predictions_under_other_class_ids_are_matched_by_name(labels, tmp_path):
     classes = [{**entry, "id": 50 - entry["id"]} for entry in CLASSES]  # swaps person and car
     scene = [(id_, 50 - category, *box) for id_, category, *box in STREET]
-    assert evaluate_files(labels, write_dataset(tmp_path / "p", [scene] * 2, classes))["PQ"] == 100
+    assert (
+        evaluate_files(Source(labels), write_dataset(tmp_path / "p", [scene] * 2, classes))["PQ"]
+        == 100
+    )
 
 
 def test_images_are_paired_by_file_name_when_ids_are_names(tmp_path):
     truth = write_dataset(tmp_path / "truth", [STREET, THINGS])
     predictions = write_dataset(tmp_path / "predictions", [THINGS, STREET])
     name_images(predictions, "val/2.jpg", "val/1.jpg")
-    assert evaluate_files(truth, predictions)["PQ"] == 100
+    assert evaluate_files(Source(truth), predictions)["PQ"] == 100
 
 
 def test_names_that_fit_two_predictions_are_refused(labels, predictions):
     name_images(predictions, "day/1.jpg", "night/1.jpg")
     with pytest.raises(UserError, match=r"which prediction is for 1\.jpg"):
-        evaluate_files(labels, predictions)
+        evaluate_files(Source(labels), predictions)
 
 
 def test_a_missing_prediction_is_refused(labels, predictions):
     edit_json(predictions, lambda content: content["annotations"].pop())
     with pytest.raises(UserError, match=r"no prediction for 2\.jpg"):
-        evaluate_files(labels, predictions)
+        evaluate_files(Source(labels), predictions)
 
 
 def test_ap_needs_scores_and_says_when_it_is_on_visible_masks(labels, predictions):
-    assert not [key for key in evaluate_files(labels, predictions) if "AP" in key]
-    edit_json(predictions, lambda content: [s.update(score=0.9) for s in all_segments(content)])
-    results = evaluate_files(labels, predictions)
+    assert not [key for key in evaluate_files(Source(labels), predictions) if "AP" in key]
+    edit_json(predictions, lambda content: [s.update(score=0.9) for s in segments_of(content)])
+    results = evaluate_files(Source(labels), predictions)
     assert results["visible_box_AP"] == results["visible_mask_AP"] == pytest.approx(100)
     assert "mask_AP" not in results
 
 
 def test_ap_against_an_instances_file_counts_the_hidden_parts(labels, predictions, tmp_path):
-    edit_json(predictions, lambda content: [s.update(score=0.9) for s in all_segments(content)])
+    edit_json(predictions, lambda content: [s.update(score=0.9) for s in segments_of(content)])
     annotations = [
         {
             "image_id": image,
@@ -85,8 +85,8 @@ def test_ap_against_an_instances_file_counts_the_hidden_parts(labels, prediction
         for _, category, x0, y0, x1, y1 in THINGS
     ]
     categories = [{"id": 21, "name": "person"}, {"id": 31, "name": "car"}]
-    content = {"images": [{"id": 1}, {"id": 2}], "categories": categories}
+    content = {**json.loads(labels.read_text()), "categories": categories}
     (tmp_path / "instances.json").write_text(json.dumps({**content, "annotations": annotations}))
-    results = evaluate_files(labels, predictions, instances=tmp_path / "instances.json")
+    results = evaluate_files(Source(labels, instances=tmp_path / "instances.json"), predictions)
     # The person is 1020/1280 visible, which passes six of the ten IoU thresholds.
     assert (results["box_AP"], results["mask_AP"]) == pytest.approx((100, (60 + 100) / 2))

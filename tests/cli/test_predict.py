@@ -5,21 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from panoptic_comp.cli import main
-from tests.helpers import TINY, as_arguments, tiny_overrides
-
-
-def command(*arguments):
-    main(as_arguments(arguments))
-
-
-def failure(*arguments):
-    with pytest.raises(SystemExit) as stop:
-        command(*arguments)
-    message = stop.value.code
-    assert "Traceback" not in message
-    assert len(message.splitlines()) <= 4
-    return message
+from tests.cli.helpers import command, failure
 
 
 def predicted_names(out):
@@ -91,38 +77,49 @@ def test_no_command_overwrites_labels(run, photos, labels):
     assert mine.read_text() == content
 
 
-@pytest.mark.parametrize(
-    ("flags", "overrides", "cause"),
-    [
-        ([], ["SOLVER.MAX_ITRE", 3], "SOLVER.MAX_ITRE"),
-        ([], ["PANOPTIC_COMP.DATA.TEST.LABELS", "lost.json"], "lost.json does not exist"),
-        ([], ["MODEL.WEIGHTS", "lost.pth"], "lost.pth does not exist"),
-        ([], ["PANOPTIC_COMP.BASELINE.LENGTH", 0.0], "trained FPN"),
-        (["--num-gpus", 64], [], "64 GPU"),
-        (["--eval-only"], [], "MODEL.WEIGHTS is empty"),
-    ],
-)
-def test_a_mistake_in_training_gets_a_short_message(labels, tmp_path, flags, overrides, cause):
-    settings = tiny_overrides(labels, tmp_path / "run", *overrides)
-    assert cause in failure("train", "--config-file", "cpu/demo.yaml", *flags, *settings)
+def test_any_colour_mode_and_rotation_gives_the_same_map(run, photos, tmp_path):
+    photo, exif = Image.open(photos / "1.jpg"), Image.Exif()
+    exif[0x0112] = 6
+    photo.convert("RGBA").save(photos / "alpha.png")
+    photo.convert("CMYK").save(photos / "print.tif")
+    photo.transpose(Image.Transpose.ROTATE_90).save(photos / "rotated.png", exif=exif)
+    command("predict", photos, "--model", run, "--out", tmp_path)
+    maps = [
+        (tmp_path / f"panoptic/{n}.png").read_bytes() for n in ("1", "alpha", "print", "rotated")
+    ]
+    assert len(set(maps)) == 1
 
 
-def test_a_fault_found_by_a_loader_process_gets_a_short_message(labels, tmp_path):
-    (labels.parent / "images/1.jpg").write_text("not a photograph")
-    settings = tiny_overrides(labels, tmp_path / "run", "DATALOADER.NUM_WORKERS", 1)
-    assert "1.jpg" in failure("train", "--config-file", "cpu/demo.yaml", *settings)
-    assert "Traceback" not in (tmp_path / "run/log.txt").read_text()
+def test_what_is_transparent_is_not_seen(run, tmp_path):
+    for name, color in (("red", (255, 0, 0, 0)), ("blue", (0, 0, 255, 0))):
+        Image.new("RGBA", (96, 64), color).save(tmp_path / f"{name}.png")
+    command("predict", tmp_path, "--model", run, "--out", tmp_path)
+    assert len({path.read_bytes() for path in (tmp_path / "overlays").iterdir()}) == 1
 
 
-def test_the_demo_runs_twice_and_keeps_what_is_not_its_own(tmp_path, capsys):
-    small = ["--opts", *TINY, "PANOPTIC_COMP.DATA.GENERATED_SCENES", (4, 2)]
-    command("demo", "--out", tmp_path, *small)
-    (tmp_path / "notes.txt").write_text("mine")
-    command("demo", "--out", tmp_path, *small)
-    assert "on 2 unseen scenes" in capsys.readouterr().out
-    assert len(list((tmp_path / "pictures").iterdir())) == 2
-    assert (tmp_path / "notes.txt").exists()
+@pytest.mark.parametrize("size", [(1, 1), (1, 3000), (3000, 2), (3000, 2000)])
+def test_the_map_has_the_size_of_the_photo(run, tmp_path, size):
+    Image.new("RGB", size, (0, 200, 0)).save(tmp_path / "photo.png")
+    command("predict", tmp_path / "photo.png", "--model", run, "--out", tmp_path)
+    assert Image.open(tmp_path / "panoptic/photo.png").size == size
 
 
-def test_the_demo_does_not_replace_another_run(run):
-    assert "not written by the demo" in failure("demo", "--out", run)
+@pytest.mark.parametrize("side", [9000, 14000])
+def test_a_photo_past_the_limit_is_refused_before_anything_is_written(run, tmp_path, side):
+    Image.new("1", (side, side)).save(tmp_path / "huge.png")
+    message = failure("predict", tmp_path / "huge.png", "--model", run, "--out", tmp_path / "out")
+    assert "huge.png has more than 80 megapixels" in message
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("damage", ["missing", "cut short", "of the baseline"])
+def test_bad_weights_are_an_error(run, photos, tmp_path, damage):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    weights = copy / "model_final.pth"
+    if damage == "cut short":
+        weights.write_bytes(weights.read_bytes()[:5000])
+    elif damage == "missing":
+        weights.unlink()
+    else:
+        shutil.copy(copy / "baseline/model_final.pth", weights)
+    assert "model_final.pth" in failure("predict", photos, "--model", copy, "--out", tmp_path)

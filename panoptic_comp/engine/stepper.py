@@ -1,0 +1,50 @@
+"""One training step, in mixed precision on CUDA or CPUs."""
+
+import time
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.engine import SimpleTrainer
+from torch import nn
+
+from panoptic_comp.engine.precision import autocast
+from panoptic_comp.engine.stopping import StopRequest
+
+
+class Stepper(SimpleTrainer):
+    def __init__(
+        self, cfg: CfgNode, model: nn.Module, loader: Any, optimizer: Any, stop: StopRequest
+    ) -> None:
+        super().__init__(model, loader, optimizer)
+        self.cfg = cfg
+        self.stop = stop
+        self.batch: Any = None
+        is_fp16 = cfg.SOLVER.AMP.ENABLED and torch.device(cfg.MODEL.DEVICE).type == "cuda"
+        self.scaler = torch.amp.GradScaler(enabled=is_fp16)
+
+    def run_step(self) -> None:
+        start = time.perf_counter()
+        try:
+            self.batch = next(self._data_loader_iter)
+        except Exception:
+            # The signal took the loader's workers. One more step keeps the processes together.
+            if not (self.stop.signal and self.batch):
+                raise
+        data_time = time.perf_counter() - start
+        with autocast(self.cfg):
+            losses = self.model(self.batch)
+        self.optimizer.zero_grad()
+        self.scaler.scale(sum(losses.values())).backward()
+        self._write_metrics(losses, data_time)
+        self.scaler.unscale_(self.optimizer)  # before the optimizer clips
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])

@@ -1,0 +1,76 @@
+"""Real processes, real signals."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+from panoptic_comp import train
+from panoptic_comp.engine.run_folder import last_checkpoint
+from tests.helpers import REPO, as_arguments, tiny_overrides
+
+# Dies as `kill -9` would, when the checkpoint of the third step is half written.
+KILLED_IN_A_SAVE = """
+import os, signal, sys, torch
+from panoptic_comp.cli import main
+
+save = torch.save
+
+def save_half(content, file):
+    save(content, file)
+    if content["iteration"] == 2:
+        file.truncate(1000)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+torch.save = save_half
+main(["train", *sys.argv[1:]])
+"""
+
+
+def flags(labels, out, run, *more):
+    start = ("MODEL.WEIGHTS", run / "baseline/model_final.pth")
+    return as_arguments(
+        ["--config-file", "cpu/demo.yaml", *tiny_overrides(labels, out, *start, *more)]
+    )
+
+
+def resume(out, steps):
+    return train(out, ["SOLVER.MAX_ITER", steps, "MODEL.DEVICE", "cpu"], resume=True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_all_processes_saves_the_step_in_hand(labels, run, tmp_path, number):
+    out = tmp_path / "run"
+    endless = flags(labels, out, run, "SOLVER.MAX_ITER", 10**5, "DATALOADER.NUM_WORKERS", 1)
+    process = subprocess.Popen(
+        [sys.executable, REPO / "train_net.py", *endless],
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # as in a terminal
+    )
+    try:
+        deadline, log = time.monotonic() + 120, out / "log.txt"
+        while not (log.exists() and "iter: 19" in log.read_text()):
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.1)
+        os.killpg(process.pid, number)
+        assert process.wait(60) in (128 + number, -number)
+    finally:
+        process.kill()
+    done = torch.load(last_checkpoint(out), weights_only=True)["iteration"] + 1
+    assert done >= 20
+    assert "Traceback" not in log.read_text()
+    optimizer = resume(out, done + 2).optimizer
+    assert {int(state["step"]) for state in optimizer.state.values()} == {done + 2}
+
+
+def test_a_kill_during_a_save_leaves_the_checkpoint_before(labels, run, tmp_path):
+    out = tmp_path / "run"
+    arguments = flags(labels, out, run, "SOLVER.MAX_ITER", 5, "SOLVER.CHECKPOINT_PERIOD", 1)
+    killed = subprocess.run([sys.executable, "-c", KILLED_IN_A_SAVE, *arguments], cwd=REPO)
+    assert killed.returncode == -signal.SIGKILL
+    assert resume(out, 5).start_iter == 2
+    assert not list(out.glob(".*"))
