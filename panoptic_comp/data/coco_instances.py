@@ -40,7 +40,7 @@ def read_categories(content: Entry, path: Path, kinds: Kinds) -> Categories:
         entries = [{**entry, "isthing": not _is_background(entry["name"])} for entry in entries]
     entries = [{"isthing": True, **entry} for entry in entries]
     free_id = max((int(entry["id"]) for entry in entries), default=0) + 1
-    background = {"id": free_id, "name": BACKGROUND, "isthing": False}
+    background = {"id": free_id, "name": BACKGROUND, "isthing": False, "color": [128] * 3}
     if BACKGROUND in kinds.stuff and not any(entry["name"] == BACKGROUND for entry in entries):
         entries.append(background)
     entries = kinds.apply(entries, path)

@@ -44,8 +44,9 @@ def draw_overlay(
         mask = positions == position
         least = 0 if categories.is_thing(segment.category) else _MIN_NAMED_STUFF
         if mask.mean() > least:
+            name = categories.names[segment.category] + " (crowd)" * segment.is_crowd
             score = "" if segment.score is None else f" {segment.score:.0%}"
-            _write(picture, categories.names[segment.category] + score, _deepest_point(mask), font)
+            _write(picture, name + score, _deepest_point(mask), font)
     return picture
 
 
