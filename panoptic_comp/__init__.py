@@ -1,5 +1,6 @@
 """Panoptic segmentation under occlusion. Importing it registers our models with Detectron2."""
 
+from importlib.metadata import version
 from importlib.util import find_spec
 
 if find_spec("detectron2") is None:
@@ -9,6 +10,9 @@ if find_spec("detectron2") is None:
         "repository.",
         name="detectron2",
     )
+# Not left to pip, which would replace the torch that Detectron2 was compiled against.
+if [int(part) for part in version("torch").split(".")[:2]] < [2, 6]:
+    raise ImportError(f"panoptic-comp needs torch 2.6 or later, and found {version('torch')}.")
 
 from panoptic_comp.config import add_panoptic_comp_config
 from panoptic_comp.data.catalog import register_dataset

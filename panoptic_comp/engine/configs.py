@@ -17,7 +17,7 @@ from panoptic_comp.config import (
 )
 from panoptic_comp.data.catalog import register_classes
 from panoptic_comp.engine.datasets import configure_datasets
-from panoptic_comp.engine.run_folder import CONFIG, CONFIG_HEADER, last_checkpoint
+from panoptic_comp.engine.run_folder import CONFIG, CONFIG_HEADER, UNTRAINED, last_checkpoint
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import write_text
 
@@ -79,10 +79,13 @@ def use_trained_weights(cfg: CfgNode, source: str | Path, overrides: Sequence[An
     if "MODEL.WEIGHTS" in overrides[::2]:
         return
     run = _run_folder(cfg, _find(Path(source)))
-    if checkpoint := last_checkpoint(run or Path(cfg.OUTPUT_DIR)):
+    checkpoint = last_checkpoint(run or Path(cfg.OUTPUT_DIR))
+    if checkpoint and checkpoint.stem != UNTRAINED:
         cfg.MODEL.WEIGHTS = str(checkpoint)
-    elif run:
-        raise UserError(f"{run} has no checkpoint yet. Finish its training with --resume.")
+    elif run or checkpoint:
+        raise UserError(
+            f"{run or cfg.OUTPUT_DIR} has no trained checkpoint yet. Continue it with --resume."
+        )
 
 
 def save_config(cfg: CfgNode) -> None:

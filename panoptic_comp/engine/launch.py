@@ -1,6 +1,8 @@
 """Starting a command's processes: Detectron2's way, or under torchrun."""
 
+import multiprocessing
 import os
+import signal
 from collections.abc import Callable
 
 import torch
@@ -29,9 +31,32 @@ def launch(
             f"{wanted} GPU(s) were asked for, and {available} can be used. Lower --num-gpus or, "
             "for several processes on CPUs, use torchrun with MODEL.DEVICE cpu."
         )
-    if not under_torchrun:
-        detectron2_launch(work, max(num_gpus, 1), num_machines, machine_rank, dist_url)
-        return
+    if under_torchrun:
+        _join_torchrun(work, is_cuda)
+    elif num_gpus * num_machines > 1:
+        _spawn(work, num_gpus, num_machines, machine_rank, dist_url)
+    else:
+        work()
+
+
+def _spawn(work: Callable[[], object], *placement: int | str) -> None:
+    """This process only waits. It passes SIGTERM on, so that the others can save first."""
+
+    def forward(*_: object) -> None:
+        for child in multiprocessing.active_children():
+            child.terminate()
+
+    usual = signal.signal(signal.SIGTERM, forward)
+    try:
+        detectron2_launch(work, *placement)
+    except torch.multiprocessing.ProcessExitedException as stop:
+        # The process has said why.
+        raise SystemExit(stop.exit_code if stop.exit_code > 0 else 128 - stop.exit_code) from None
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+
+def _join_torchrun(work: Callable[[], object], is_cuda: bool) -> None:
     if is_cuda:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("nccl" if is_cuda else "gloo")

@@ -6,6 +6,7 @@ Shapes: P feature vectors of D channels, N instances.
 import logging
 import math
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from itertools import chain, islice
 from typing import Any
 
@@ -59,13 +60,16 @@ def fit_mixture(cfg: CfgNode, model: nn.Module) -> None:
             f"The training set gave {len(features)} feature vectors, too few for {components} "
             "components. Add images, or lower PANOPTIC_COMP.MIXTURE.COMPONENTS."
         )
+    # The other processes may have to wait longer than the usual half hour.
+    patient = None
+    if comm.get_world_size() > 1:
+        patient = torch.distributed.new_group(backend="gloo", timeout=timedelta(hours=12))
     if comm.is_main_process():
         logger.info("Fitting %d components to %d feature vectors.", components, len(features))
         mixture.fit(features, seed=max(cfg.SEED, 0), verbose=True)
     # DDP does not pass buffers on.
-    mixture.load_state_dict(
-        comm.all_gather({key: value.cpu() for key, value in mixture.state_dict().items()})[0]
-    )
+    fitted = {key: value.cpu() for key, value in mixture.state_dict().items()}
+    mixture.load_state_dict(comm.all_gather(fitted, patient)[0])
 
 
 def mixture_of(model: nn.Module) -> Mixture | None:

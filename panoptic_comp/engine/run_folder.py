@@ -8,6 +8,8 @@ CONFIG = "config.yaml"
 CONFIG_HEADER = "# Written by panoptic-comp.\n"
 POINTER = "last_checkpoint"
 BASELINE = "baseline"
+# The checkpoint with a fitted mixture, and heads that have not yet been trained.
+UNTRAINED = "model_start"
 
 
 def last_checkpoint(run: Path) -> Path | None:
@@ -15,7 +17,7 @@ def last_checkpoint(run: Path) -> Path | None:
     if (run / POINTER).is_file():
         return run / (run / POINTER).read_text().strip()
     # Steps are padded with zeros, and "final" sorts after them.
-    paths = sorted(run.glob("model_*.pth"), key=lambda path: (path.stem != "model_start", path))
+    paths = sorted(run.glob("model_*.pth"), key=lambda path: (path.stem != UNTRAINED, path))
     return paths[-1] if paths else None
 
 

@@ -10,6 +10,7 @@ from torch import nn
 
 from panoptic_comp.engine.precision import autocast
 from panoptic_comp.engine.stopping import StopRequest
+from panoptic_comp.errors import UserError
 
 
 class Stepper(SimpleTrainer):
@@ -27,10 +28,12 @@ class Stepper(SimpleTrainer):
         start = time.perf_counter()
         try:
             self.batch = next(self._data_loader_iter)
-        except Exception:
-            # The signal took the loader's workers. One more step keeps the processes together.
-            if not (self.stop.signal and self.batch):
+        except Exception as error:
+            # A bad file, or a signal that took the loader's workers. One more step, on the last
+            # batch, lets all processes stop together and save.
+            if not (self.batch and (self.stop.signal or isinstance(error, UserError))):
                 raise
+            self.stop.fault = None if self.stop.signal else str(error)
         data_time = time.perf_counter() - start
         with autocast(self.cfg):
             losses = self.model(self.batch)

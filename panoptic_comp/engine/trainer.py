@@ -24,7 +24,7 @@ from panoptic_comp.engine.evaluate import evaluate_model
 from panoptic_comp.engine.fine_tuning import load_start
 from panoptic_comp.engine.inference import build_panoptic_model, check_classes
 from panoptic_comp.engine.mixture_fitting import fit_mixture, mixture_of
-from panoptic_comp.engine.run_folder import last_checkpoint
+from panoptic_comp.engine.run_folder import UNTRAINED, last_checkpoint
 from panoptic_comp.engine.stepper import Stepper
 from panoptic_comp.engine.stopping import Stopped, StopRequest
 from panoptic_comp.errors import UserError
@@ -46,7 +46,13 @@ class Trainer(DefaultTrainer):
         optimizer = self.build_optimizer(cfg, model)
         if comm.get_world_size() > 1:
             devices = [model.device] if model.device.type == "cuda" else None
-            model = DistributedDataParallel(model, device_ids=devices, broadcast_buffers=False)
+            model = DistributedDataParallel(
+                model,
+                device_ids=devices,
+                broadcast_buffers=False,
+                # Without instance heads, some levels of the FPN may feed nothing.
+                find_unused_parameters=model.roi_heads is None,
+            )
         self._trainer = Stepper(cfg, model, self.build_train_loader(cfg), optimizer, self.stop)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self.checkpointer = RunCheckpointer(
@@ -72,7 +78,7 @@ class Trainer(DefaultTrainer):
             fit_mixture(self.cfg, self.network)
             # Saved as the step before the first, so that a resumed run never fits again.
             self.iter = -1
-            self.checkpointer.save("model_start", iteration=self.iter)
+            self.checkpointer.save(UNTRAINED, iteration=self.iter)
         elif self.cfg.MODEL.WEIGHTS:
             load_start(self.network, Checkpoint(self.cfg.MODEL.WEIGHTS), categories_of(self.cfg))
         elif any(isinstance(module, FrozenBatchNorm2d) for module in self.network.modules()):
@@ -100,8 +106,8 @@ class Trainer(DefaultTrainer):
     def after_step(self) -> None:
         super().after_step()
         # All processes stop after the same step. After the last, `test` does it.
-        if self.iter + 1 < self.max_iter and any(comm.all_gather(self.stop.signal)):
-            raise Stopped
+        if self.iter + 1 < self.max_iter:
+            self.stop.raise_if_any()
 
     def after_train(self) -> None:
         # When the loop is left early, the hooks must not start an evaluation.
@@ -143,6 +149,16 @@ class Trainer(DefaultTrainer):
         return adamw(groups, solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, fused=True)
 
     @classmethod
+    def build_lr_scheduler(cls, cfg: CfgNode, optimizer: Any) -> Any:
+        """A run that is cut short must still get past its warm-up, or it would learn nothing."""
+        cfg = cfg.clone()
+        cfg.defrost()
+        solver = cfg.SOLVER
+        solver.WARMUP_ITERS = min(solver.WARMUP_ITERS, solver.MAX_ITER // 5)
+        solver.STEPS = tuple(sorted({step for step in solver.STEPS if step < solver.MAX_ITER}))
+        return super().build_lr_scheduler(cfg, optimizer)
+
+    @classmethod
     def build_train_loader(cls, cfg: CfgNode) -> Any:
         return build_train_loader(cfg)
 
@@ -151,8 +167,7 @@ class Trainer(DefaultTrainer):
         if not self.is_evaluating:
             return {}
         with self.stop.between_steps():
-            if any(comm.all_gather(self.stop.signal)):
-                raise Stopped
+            self.stop.raise_if_any()
             results = evaluate_model(cfg, self.network)
         return {
             name: {key: value for key, value in scores.items() if isinstance(value, float)}

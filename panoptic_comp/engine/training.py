@@ -41,8 +41,10 @@ def train(source: str | Path, overrides: Sequence[Any] = (), resume: bool = Fals
     if not cfg.DATASETS.TEST:
         logger.warning("No evaluation: PANOPTIC_COMP.DATA.TEST.LABELS and .IMAGES are not set.")
 
-    if not last_checkpoint(folder) and needs_baseline_run(cfg):
+    is_new = not last_checkpoint(folder)
+    if is_new:
         _save_config(cfg)  # so that the folder can be resumed by its name alone
+    if is_new and needs_baseline_run(cfg):
         baseline = baseline_config(cfg)
         cfg.MODEL.WEIGHTS = str(baseline_folder(cfg).absolute() / "model_final.pth")
         if not (resume and Path(cfg.MODEL.WEIGHTS).exists()):

@@ -66,15 +66,21 @@ def average_precision(
 ) -> dict[str, float | None]:
     """AP over IoUs 0.5 to 0.95, and at 0.5, in percent; None if there are no true things."""
     scores: dict[str, float | None] = {}
-    # pycocotools prints its progress and its tables.
+    # COCO counts 100 detections of a class in an image, which would cap the AP of denser data.
+    most = max(len(instances[image_key(record["image_id"])]) for record in truth.records)
+    # pycocotools prints its progress.
     with contextlib.redirect_stdout(io.StringIO()):
         for kind, iou_type in (("box", "bbox"), ("mask", "segm")):
             evaluation = COCOeval(_index(truth, instances), _index(truth, detections), iou_type)
+            settings = evaluation.params
+            settings.maxDets = [100 if most <= 100 else 2 * most]
+            settings.areaRng, settings.areaRngLbl = settings.areaRng[:1], ["all"]
             evaluation.evaluate()
             evaluation.accumulate()
-            evaluation.summarize()
-            for name, value in zip(("AP", "AP50"), evaluation.stats, strict=False):
-                scores[f"{kind}_{name}"] = 100 * float(value) if value >= 0 else None
+            precision = evaluation.eval["precision"]  # by IoU first; -1 for an absent class
+            for name, values in (("AP", precision), ("AP50", precision[0])):
+                known = values[values >= 0]
+                scores[f"{kind}_{name}"] = 100 * float(known.mean()) if len(known) else None
     return scores
 
 

@@ -8,7 +8,15 @@ import pytest
 import torch
 
 from panoptic_comp.engine.training import evaluate_only
-from tests.helpers import BACKGROUND, REPO, STREET, write_dataset
+from tests.helpers import (
+    BACKGROUND,
+    CLASSES,
+    REPO,
+    STREET,
+    as_arguments,
+    tiny_overrides,
+    write_dataset,
+)
 
 
 def torchrun(*arguments):
@@ -47,3 +55,10 @@ def test_two_processes_give_the_scores_of_one(run, tmp_path):
     del one["per_class"], two["per_class"]
     assert one["TP_th"] > 0
     assert two == pytest.approx(one)
+
+
+def test_two_processes_train_on_stuff_alone(tmp_path):
+    labels = write_dataset(tmp_path, [BACKGROUND] * 2, CLASSES[:2])
+    overrides = as_arguments(tiny_overrides(labels, tmp_path / "run", "SOLVER.MAX_ITER", 3))
+    torchrun(REPO / "train_net.py", "--config-file", "cpu/demo.yaml", *overrides)
+    assert torch.load(tmp_path / "run/model_final.pth")["iteration"] == 2

@@ -9,8 +9,9 @@ import time
 import pytest
 import torch
 
-from panoptic_comp import train
+from panoptic_comp import UserError, train
 from panoptic_comp.engine.run_folder import last_checkpoint
+from panoptic_comp.engine.trainer import Trainer
 from tests.helpers import REPO, as_arguments, tiny_overrides
 
 # Dies as `kill -9` would, when the checkpoint of the third step is half written.
@@ -74,3 +75,15 @@ def test_a_kill_during_a_save_leaves_the_checkpoint_before(labels, run, tmp_path
     assert killed.returncode == -signal.SIGKILL
     assert resume(out, 5).start_iter == 2
     assert not list(out.glob(".*"))
+
+
+def test_a_file_that_goes_bad_stops_the_run_with_a_save(labels, run, tmp_path, monkeypatch):
+    def spoil_after_three_steps(trainer):
+        if trainer.iter == 3:
+            (labels.parent / "images/1.jpg").write_text("no longer a photograph")
+
+    monkeypatch.setattr(Trainer, "before_step", spoil_after_three_steps)
+    start = ["MODEL.WEIGHTS", run / "baseline/model_final.pth", "SOLVER.MAX_ITER", 50]
+    with pytest.raises(UserError, match=r"1\.jpg"):
+        train("cpu/demo.yaml", tiny_overrides(labels, tmp_path / "run", *start))
+    assert last_checkpoint(tmp_path / "run").name == "model_0000003.pth"

@@ -7,6 +7,8 @@ from detectron2.modeling import build_model
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from panoptic_comp import UserError, build_train_loader, load_config, train
+from panoptic_comp.engine.configs import read_config
+from panoptic_comp.engine.trainer import Trainer
 from panoptic_comp.engine.training import evaluate_only
 from panoptic_comp.modeling.mixture import Mixture
 from tests.helpers import (
@@ -68,19 +70,43 @@ def test_resuming_continues_the_optimizer_and_never_refits(
     assert weights_of(out / "model_final.pth")[MEANS].equal(means)
 
 
-def test_resuming_after_a_stop_in_the_fit_keeps_the_baseline(labels, tmp_path, monkeypatch):
+@pytest.mark.parametrize("trains_baseline", [True, False])
+def test_a_run_stopped_in_the_fit_resumes_by_its_folder(
+    labels, run, tmp_path, monkeypatch, trains_baseline
+):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    overrides = tiny_overrides(labels, tmp_path / "run")
+    out = tmp_path / "run"
+    baseline = (out if trains_baseline else run) / "baseline/model_final.pth"
+    overrides = tiny_overrides(labels, out, "MODEL.WEIGHTS", "" if trains_baseline else baseline)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Mixture, "fit", interrupt)
         train("cpu/demo.yaml", overrides)
-    baseline = tmp_path / "run/baseline/model_final.pth"
     written = baseline.stat().st_mtime_ns
-    train("cpu/demo.yaml", overrides, resume=True)
+    train(out, ["MODEL.DEVICE", "cpu"], resume=True)
     assert baseline.stat().st_mtime_ns == written
-    assert weights_of(tmp_path / "run/model_final.pth")[MEANS].any()
+    assert weights_of(out / "model_final.pth")[MEANS].any()
+
+
+def test_heads_that_were_never_trained_do_not_predict(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    (copy / "last_checkpoint").write_text("model_start.pth")
+    with pytest.raises(UserError, match="no trained checkpoint"):
+        load_config(copy)
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"), [("cpu/photos.yaml", 100), ("coco/upsnet_R50.yaml", 60000)]
+)
+def test_a_shortened_schedule_reaches_its_learning_rate(name, steps):
+    cfg = read_config(name, ["SOLVER.MAX_ITER", steps])
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], cfg.SOLVER.BASE_LR)
+    schedule = Trainer.build_lr_scheduler(cfg, optimizer)
+    optimizer.step()
+    for _ in range(steps // 5):
+        schedule.step()
+    assert schedule.get_last_lr()[0] > 0.85 * cfg.SOLVER.BASE_LR
 
 
 def test_a_folder_that_holds_a_run_is_not_overwritten(labels, run):

@@ -90,3 +90,12 @@ def test_ap_against_an_instances_file_counts_the_hidden_parts(labels, prediction
     results = evaluate_files(Source(labels, instances=tmp_path / "instances.json"), predictions)
     # The person is 1020/1280 visible, which passes six of the ten IoU thresholds.
     assert (results["box_AP"], results["mask_AP"]) == pytest.approx((100, (60 + 100) / 2))
+
+
+def test_five_hundred_objects_of_one_class_can_score_full_ap(tmp_path):
+    corners = [(3 * (n % 32), 3 * (n // 32)) for n in range(500)]
+    labels = write_dataset(
+        tmp_path, [[(n, 20, x, y, x + 3, y + 3) for n, (x, y) in enumerate(corners, 1)]]
+    )
+    edit_json(labels, lambda content: [s.update(score=0.9) for s in segments_of(content)])
+    assert evaluate_files(Source(labels), labels)["visible_mask_AP"] == pytest.approx(100)
