@@ -14,6 +14,7 @@ dependencies:
   - py-opencv
   - pycocotools
   - tensorboard
+  - jinja2
   - tqdm
   - pip
   - pytest

@@ -133,6 +133,10 @@ class Panoptic:
     ids: np.ndarray  # (H, W) int32
     segments: tuple[Segment, ...]
 
+    def classes(self) -> np.ndarray:
+        """Each segment's class."""
+        return np.array([segment.category for segment in self.segments], dtype=np.int64)
+
     def positions(self, ids: np.ndarray) -> np.ndarray:
         """Each id's place in `segments`, counted from 1; 0 for VOID."""
         known = np.array([VOID, *(segment.id for segment in self.segments)], dtype=np.int32)

@@ -9,6 +9,7 @@ from detectron2.layers import FrozenBatchNorm2d
 from PIL import Image
 
 from panoptic_comp.engine.configs import load_config
+from panoptic_comp.evaluation.result_files import score_file
 from panoptic_comp.structures import Panoptic, Segment
 
 REPO = Path(__file__).parent.parent
@@ -107,8 +108,20 @@ def as_arguments(overrides):
     return [str(item) for item in overrides]
 
 
+def evaluate_files(truth, predictions):
+    return score_file(truth, predictions).results
+
+
+def flattened(value, key=""):
+    if isinstance(value, dict | list):
+        for name, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from flattened(part, f"{key}/{name}")
+    else:
+        yield key, value
+
+
 def panoptic(rows, *segments):
-    """From rows of digits, and (id, class index[, is crowd]) for each segment."""
+    """From rows of digits, and (id, class index[, is crowd[, score]]) for each segment."""
     ids = np.array([[int(digit) for digit in row] for row in rows.split()], dtype=np.int32)
     return Panoptic(ids, tuple(Segment(*segment) for segment in segments))
 

@@ -1,5 +1,5 @@
 """The `panoptic-comp` command."""
 
-from panoptic_comp.cli.commands import main
+from panoptic_comp.cli.arguments import main
 
 __all__ = ["main"]

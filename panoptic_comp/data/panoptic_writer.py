@@ -21,18 +21,19 @@ class PanopticWriter:
         self.images: list[dict[str, Any]] = []
         self.annotations: list[dict[str, Any]] = []
 
-    def add(self, name: str, png_name: str, panoptic: Panoptic) -> None:
-        """Add the photograph `name`, which is also its id."""
+    def add(self, name: str, png_name: str, panoptic: Panoptic, image_id: Any = None) -> None:
+        """Add the photograph `name`, which is also its id unless it has another."""
+        image_id = name if image_id is None else image_id
         with replacing(self.labels.with_suffix("") / png_name) as scratch:
             Image.fromarray(ids_to_colors(panoptic.ids)).save(scratch, "PNG")
         height, width = panoptic.ids.shape
-        self.images.append({"id": name, "file_name": name, "height": height, "width": width})
+        self.images.append({"id": image_id, "file_name": name, "height": height, "width": width})
         self.annotations.append(
-            {"image_id": name, "file_name": png_name, "segments_info": self._describe(panoptic)}
+            {"image_id": image_id, "file_name": png_name, "segments_info": self._describe(panoptic)}
         )
 
-    def finish(self) -> None:
-        content = {"images": self.images, "annotations": self.annotations}
+    def finish(self, info: dict[str, Any] | None = None) -> None:
+        content = {"info": info or {}, "images": self.images, "annotations": self.annotations}
         write_json(self.labels, {**content, "categories": self.categories.to_coco()})
 
     def _describe(self, panoptic: Panoptic) -> list[dict[str, Any]]:

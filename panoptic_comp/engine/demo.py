@@ -9,24 +9,35 @@ from PIL import Image
 
 from panoptic_comp.data.images import read_photo
 from panoptic_comp.data.labels import read_panoptic
+from panoptic_comp.engine.compare import compare_models
 from panoptic_comp.engine.configs import load_config
 from panoptic_comp.engine.datasets import read_split
 from panoptic_comp.engine.predict import Predictor
+from panoptic_comp.engine.run_folder import BASELINE
 from panoptic_comp.engine.training import train
 from panoptic_comp.errors import UserError
-from panoptic_comp.files import read_json
 from panoptic_comp.report.overlay import draw_overlay, fit_photo
+from panoptic_comp.report.page import write_report
 
 _PICTURES = 8
 # Only a folder with this file is the demo's to replace.
 _MARKER = ".demo"
 _RUN_FILES = (
-    *("baseline", "data", "pictures", "config.yaml", "last_checkpoint", "log.txt"),
+    *(
+        "baseline",
+        "data",
+        "evaluation",
+        "pictures",
+        "report.html",
+        "config.yaml",
+        "last_checkpoint",
+        "log.txt",
+    ),
     *("metrics.json", "results.json", "model_*.pth", "events.out.tfevents.*"),
 )
 
 
-def run_demo(out: Path, overrides: Sequence[str] = ()) -> str:
+def demonstrate(out: Path, overrides: Sequence[str] = ()) -> str:
     """Returns the closing lines for the user."""
     _clear(out)
     cfg = train("cpu/demo.yaml", [*overrides, "OUTPUT_DIR", out]).cfg
@@ -41,11 +52,14 @@ def run_demo(out: Path, overrides: Sequence[str] = ()) -> str:
         ]
         sheet = Image.fromarray(np.hstack([fit_photo(photo), *overlays]))
         sheet.save(out / "pictures" / f"{Path(record['name']).stem}.png")
-    results = read_json(out / "results.json")
+    comparison = compare_models(out / BASELINE, out)
+    report = write_report(out, ["UPSNet baseline", "Thesis"], *comparison)
+    results = comparison.files[1].results
     return (
         f"PQ {results['PQ']:.1f} on {results['images']} unseen scenes "
         f"(things {results['PQ_th']:.1f}, stuff {results['PQ_st']:.1f}).\n"
-        f"Pictures (scene, truth, prediction): {out / 'pictures'}"
+        f"Pictures (scene, truth, prediction): {out / 'pictures'}\n"
+        f"Report, against its baseline: {report}"
     )
 
 

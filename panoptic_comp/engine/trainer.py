@@ -169,10 +169,12 @@ class Trainer(DefaultTrainer):
         with self.stop.between_steps():
             self.stop.raise_if_any()
             results = evaluate_model(cfg, self.network)
-        return {
-            name: {key: value for key, value in scores.items() if isinstance(value, float)}
-            for name, scores in results.items()
-        }
+        return {name: _scalars(scores) for name, scores in results.items()}
+
+
+def _scalars(results: dict[str, Any]) -> dict[str, float]:
+    recalls = {f"recall_{name}": group["recall"] for name, group in results["occlusion"].items()}
+    return {key: value for key, value in (results | recalls).items() if isinstance(value, float)}
 
 
 def _no_loss_without_labels(head: Any, inputs: Any, outputs: tuple[Any, dict[str, Tensor]]) -> None:

@@ -13,6 +13,7 @@ class Matching:
 
     # Shared pixels, as (true + 1, predicted + 1). Row and column 0 are void.
     overlaps: np.ndarray
+    ious: np.ndarray  # (true, predicted), whatever their classes
     pairs: list[tuple[int, int, float]]  # true, predicted, IoU
     missed: list[int]
     false_positives: list[int]
@@ -41,6 +42,7 @@ def match(truth: Panoptic, prediction: Panoptic) -> Matching:
 
     return Matching(
         overlaps,
+        ious,
         pairs,
         missed=[i for i, true in enumerate(truth.segments) if not (i in found or true.is_crowd)],
         false_positives=[

@@ -4,22 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from panoptic_comp.evaluation.matching import match
+from panoptic_comp.evaluation.matching import Matching
 from panoptic_comp.structures import Categories, Panoptic
 
 # The columns of a (classes, 6) array of counts.
 _TP, _FP, _FN, _IOU_SUM, _PIXELS_BOTH, _PIXELS_EITHER = _COLUMNS = range(6)
 
 
-def empty_counts(categories: Categories) -> np.ndarray:
-    return np.zeros((len(categories), len(_COLUMNS)))
-
-
-def count_image(truth: Panoptic, prediction: Panoptic, categories: Categories) -> np.ndarray:
-    matching = match(truth, prediction)
-    true = np.array([segment.category for segment in truth.segments], dtype=np.int64)
-    predicted = np.array([segment.category for segment in prediction.segments], dtype=np.int64)
-    counts = empty_counts(categories)
+def count_image(
+    truth: Panoptic, prediction: Panoptic, matching: Matching, categories: Categories
+) -> np.ndarray:
+    true, predicted = truth.classes(), prediction.classes()
+    counts = np.zeros((len(categories), len(_COLUMNS)))
     for index, _, iou in matching.pairs:
         counts[true[index], [_TP, _IOU_SUM]] += 1, iou
     np.add.at(counts[:, _FP], predicted[matching.false_positives], 1)
@@ -33,20 +29,36 @@ def count_image(truth: Panoptic, prediction: Panoptic, categories: Categories) -
     return counts
 
 
-def summarise(counts: np.ndarray, categories: Categories) -> dict[str, Any]:
-    """Scores in percent. A group or class that never occurs has None."""
+def group_scores(counts: np.ndarray, categories: Categories) -> dict[str, float | None]:
+    """Of all classes, things and stuff, in percent. A group that never occurs has None."""
     things = categories.num_things
     groups = {"": counts, "_th": counts[:things], "_st": counts[things:]}
-    results: dict[str, Any] = {
+    return {
         key + suffix: value
         for suffix, rows in groups.items()
         for key, value in _scores(rows).items()
     }
-    results["per_class"] = {
-        str(id_): {"name": name, "isthing": index < things, **_scores(counts[index : index + 1])}
+
+
+def class_scores(counts: np.ndarray, categories: Categories) -> dict[str, dict[str, Any]]:
+    """By dataset id."""
+    return {
+        str(id_): {
+            "name": name,
+            "isthing": categories.is_thing(index),
+            **_scores(counts[index : index + 1]),
+        }
         for index, (id_, name) in enumerate(zip(categories.ids, categories.names, strict=True))
     }
-    return results
+
+
+def class_recalls(counts: np.ndarray) -> list[float | None]:
+    return [100 * tp / (tp + fn) if tp + fn else None for tp, fn in counts[:, [_TP, _FN]].tolist()]
+
+
+def pooled_quality(counts: np.ndarray) -> float | None:
+    """PQ with every segment counting alike, whatever its class. It suits a single image."""
+    return _scores(counts.sum(0, keepdims=True))["PQ"]
 
 
 def _scores(counts: np.ndarray) -> dict[str, float | None]:

@@ -1,6 +1,7 @@
 """Scoring a COCO panoptic result file, from any model."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -8,18 +9,28 @@ from tqdm import tqdm
 
 from panoptic_comp.data.coco_json import image_key
 from panoptic_comp.data.coco_panoptic import read_predictions
-from panoptic_comp.data.dataset import Record
+from panoptic_comp.data.dataset import Dataset, Record
 from panoptic_comp.data.labels import Source, read_panoptic, with_classes
 from panoptic_comp.data.masks import visible_instances
 from panoptic_comp.errors import UserError
+from panoptic_comp.evaluation.image_scores import DatasetScores
 from panoptic_comp.evaluation.scorer import Scorer
 
 
-def evaluate_files(
+@dataclass(frozen=True)
+class ScoredFile:
+    truth: Dataset
+    predictions: list[Record]  # one for each of the truth's records
+    scores: DatasetScores
+    results: dict[str, Any]
+
+
+def score_file(
     source: Source, prediction_path: Path, prediction_masks: Path | None = None
-) -> dict[str, Any]:
-    """AP is included if every predicted thing has a score."""
-    truth = source.read()
+) -> ScoredFile:
+    """The results include AP if every predicted thing has a score."""
+    scorer = Scorer(source.read(), source.instances)
+    truth = scorer.truth
     predicted = read_predictions(prediction_path, truth.categories, prediction_masks)
     is_scored = [
         "score" in segment
@@ -30,12 +41,11 @@ def evaluate_files(
     has_scores = bool(is_scored) and all(is_scored)
     predicted = with_classes(predicted, truth.categories, str(prediction_path), str(source.labels))
     partners = _partners(truth.records, predicted.records, prediction_path)
-    scorer = Scorer(truth, source.instances)
     for record, partner in zip(tqdm(truth.records, "Scoring", unit="image"), partners, strict=True):
         prediction = read_panoptic(partner)
         things = visible_instances(prediction, truth.categories.num_things) if has_scores else None
         scorer.add(record, prediction, things)
-    return scorer.results()
+    return ScoredFile(truth, partners, scorer.dataset_scores(), scorer.results())
 
 
 def _partners(truth: list[Record], predicted: list[Record], path: Path) -> list[Record]:

@@ -4,22 +4,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from panoptic_comp.data.coco_json import image_key
 from panoptic_comp.data.dataset import Dataset, Record
 from panoptic_comp.data.labels import read_instances, read_panoptic
 from panoptic_comp.errors import UserError
 from panoptic_comp.evaluation.average_precision import average_precision, read_instances_file
-from panoptic_comp.evaluation.quality import count_image, empty_counts, summarise
+from panoptic_comp.evaluation.diagnosis import (
+    missing_label_candidates,
+    occlusion_results,
+    recall_at_false_positives,
+)
+from panoptic_comp.evaluation.image_scores import DatasetScores, ImageScore, score_image
+from panoptic_comp.evaluation.quality import class_scores, group_scores
 from panoptic_comp.structures import Panoptic
 
 
 @dataclass
 class Tally:
-    """What one process has seen. The dicts hold COCO annotations by image key."""
+    """What one process has seen, by image key. The last two hold COCO annotations."""
 
-    counts: np.ndarray
+    images: dict[str, ImageScore] = field(default_factory=dict)
     detections: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     instances: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
@@ -27,9 +31,11 @@ class Tally:
 class Scorer:
     def __init__(self, truth: Dataset, instances: Path | None = None) -> None:
         """Without an `instances` file, AP is measured on the truth's own masks."""
-        self.truth = truth
+        # In a fixed order, so that the order in the file changes no sum and no resampling.
+        records = sorted(truth.records, key=lambda r: (r["name"], image_key(r["image_id"])))
+        self.truth = Dataset(truth.categories, records)
         self.instances = read_instances_file(instances, truth) if instances else None
-        self.tally = Tally(empty_counts(truth.categories))
+        self.tally = Tally()
 
     def add(
         self, record: Record, prediction: Panoptic, detections: list[dict[str, Any]] | None
@@ -43,24 +49,37 @@ class Scorer:
                 f"{columns}x{rows}. Write predictions at the labels' size, and the same way up."
             )
         categories, key = self.truth.categories, image_key(record["image_id"])
-        self.tally.counts += count_image(truth, prediction, categories)
+        self.tally.images[key] = score_image(truth, prediction, categories)
         if detections is not None and categories.num_things:
             self.tally.detections[key] = detections
             if self.instances is None:
                 self.tally.instances[key] = read_instances(record, categories.num_things)
 
     def absorb(self, other: Tally) -> None:
-        self.tally.counts += other.counts
+        self.tally.images |= other.images
         self.tally.detections |= other.detections
         self.tally.instances |= other.instances
 
+    def dataset_scores(self) -> DatasetScores:
+        images = [self.tally.images[image_key(r["image_id"])] for r in self.truth.records]
+        return DatasetScores(images, self.truth.categories)
+
     def results(self) -> dict[str, Any]:
-        scores = summarise(self.tally.counts, self.truth.categories)
-        per_class = scores.pop("per_class")
+        dataset, categories = self.dataset_scores(), self.truth.categories
+        counts = dataset.counts(dataset.once_each())
+        scores = group_scores(counts, categories)
         if self.tally.detections:
             is_uncut = self.instances or "shapes" in self.truth.records[0]
             prefix = "" if is_uncut else "visible_"
             instances = self.instances or self.tally.instances
             precision = average_precision(self.truth, instances, self.tally.detections)
             scores |= {prefix + name: value for name, value in precision.items()}
-        return {**scores, "images": len(self.truth.records), "per_class": per_class}
+        names = [record["name"] for record in self.truth.records]
+        return {
+            **scores,
+            "images": len(names),
+            "occlusion": occlusion_results(dataset),
+            "recall_at_FP": recall_at_false_positives(dataset),
+            "missing_labels": missing_label_candidates(dataset, names),
+            "per_class": class_scores(counts, categories),
+        }

@@ -37,12 +37,14 @@ class UPSNetROIHeads(StandardROIHeads):
         detections: list[Instances] = self._forward_box(features, proposals)
         return detections
 
+    def mask_features(self, features: dict[str, Tensor], boxes: list[Boxes]) -> Tensor:
+        return self.mask_pooler([features[name] for name in self.mask_in_features], boxes)
+
     def mask_logits(
         self, features: dict[str, Tensor], boxes: list[Boxes], classes: list[Tensor]
     ) -> list[Tensor]:
         """For each image, (N, m, m) fp32 logits of each box's class."""
-        pooled = self.mask_pooler([features[name] for name in self.mask_in_features], boxes)
-        logits = self.mask_head.layers(pooled).float()
+        logits = self.mask_head.layers(self.mask_features(features, boxes)).float()
         # A class-agnostic head has the one channel.
         channels = torch.cat(classes).clamp(max=logits.shape[1] - 1)
         chosen = logits[torch.arange(len(logits), device=logits.device), channels]

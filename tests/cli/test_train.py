@@ -36,6 +36,7 @@ def test_the_demo_runs_twice_and_keeps_what_is_not_its_own(tmp_path, capsys):
     assert "on 2 unseen scenes" in capsys.readouterr().out
     assert len(list((tmp_path / "pictures").iterdir())) == 2
     assert (tmp_path / "notes.txt").exists()
+    assert "Thesis against UPSNet baseline" in (tmp_path / "report.html").read_text()
 
 
 def test_the_demo_does_not_replace_another_run(run):

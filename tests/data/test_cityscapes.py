@@ -9,9 +9,8 @@ from PIL import Image
 from panoptic_comp import train
 from panoptic_comp.data.labels import Source, read_panoptic
 from panoptic_comp.data.panoptic_writer import PanopticWriter
-from panoptic_comp.evaluation.result_files import evaluate_files
 from panoptic_comp.structures import Panoptic
-from tests.helpers import TINY, edit_json
+from tests.helpers import TINY, edit_json, evaluate_files
 
 # Every bare label (so: stuff, crowds, ignored classes), and instances, also of ignored classes.
 IDS = [*range(34), *(label * 1000 + n for label in range(24, 34) for n in range(2))]

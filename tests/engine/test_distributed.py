@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from panoptic_comp.data.labels import Source
 from panoptic_comp.engine.training import evaluate_only
 from tests.helpers import (
     BACKGROUND,
@@ -14,6 +15,8 @@ from tests.helpers import (
     REPO,
     STREET,
     as_arguments,
+    evaluate_files,
+    flattened,
     tiny_overrides,
     write_dataset,
 )
@@ -52,9 +55,10 @@ def test_two_processes_give_the_scores_of_one(run, tmp_path):
     torchrun(REPO / "train_net.py", *flags, *test_set, "OUTPUT_DIR", tmp_path / "two")
     (one,) = evaluate_only(run, [*test_set, "OUTPUT_DIR", tmp_path / "one"]).values()
     two = json.loads((tmp_path / "two/results.json").read_text())
-    del one["per_class"], two["per_class"]
     assert one["TP_th"] > 0
-    assert two == pytest.approx(one)
+    assert dict(flattened(two)) == pytest.approx(dict(flattened(one)))
+    saved = evaluate_files(Source(labels), tmp_path / "two/evaluation/panoptic.json")
+    assert saved["per_class"] == two["per_class"]
 
 
 def test_two_processes_train_on_stuff_alone(tmp_path):

@@ -1,6 +1,7 @@
 import pytest
 
-from panoptic_comp.evaluation.quality import count_image, summarise
+from panoptic_comp.evaluation.matching import match
+from panoptic_comp.evaluation.quality import class_scores, count_image, group_scores
 from panoptic_comp.structures import Categories
 from tests.helpers import CAR, CLASSES, PERSON, SKY, panoptic
 
@@ -8,7 +9,8 @@ CATEGORIES = Categories.from_coco(CLASSES)
 
 
 def score(truth, prediction):
-    return summarise(count_image(truth, prediction, CATEGORIES), CATEGORIES)
+    totals = count_image(truth, prediction, match(truth, prediction), CATEGORIES)
+    return {**group_scores(totals, CATEGORIES), "per_class": class_scores(totals, CATEGORIES)}
 
 
 def counts(results):

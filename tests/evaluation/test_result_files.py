@@ -4,8 +4,15 @@ import pytest
 
 from panoptic_comp import UserError
 from panoptic_comp.data.labels import Source
-from panoptic_comp.evaluation.result_files import evaluate_files
-from tests.helpers import CLASSES, STREET, THINGS, edit_json, segments_of, write_dataset
+from tests.helpers import (
+    CLASSES,
+    STREET,
+    THINGS,
+    edit_json,
+    evaluate_files,
+    segments_of,
+    write_dataset,
+)
 
 
 @pytest.fixture
