@@ -9,5 +9,5 @@ PANOPTIC_COMP:
   BASELINE:
     LENGTH: 1.5
 SOLVER:
-  MAX_ITER: 1400
+  MAX_ITER: 1000
 OUTPUT_DIR: output/scenes_thesis
