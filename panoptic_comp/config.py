@@ -22,8 +22,11 @@ def add_panoptic_comp_config(cfg: CfgNode) -> None:
         files.IMAGES = ""
         # The label PNGs, if not in the folder named like the JSON file or where COCO keeps them.
         files.MASKS = ""
-    # A COCO instances file beside panoptic labels. Without one, AP is on the visible masks.
-    ours.DATA.TEST.INSTANCES = ""
+        # A COCO instances file beside panoptic labels. TEST measures AP against it, and not
+        # against the visible masks. For TRAIN it turns on UNCUT_MASKS.
+        files.INSTANCES = ""
+    # Train masks and boxes on the instances as they were drawn, overlaps included.
+    ours.DATA.UNCUT_MASKS = False
     # Class names, overruling LABELS. When only one kind is named, the rest are of the other.
     ours.DATA.THINGS = []
     ours.DATA.STUFF = []
@@ -41,6 +44,8 @@ def add_panoptic_comp_config(cfg: CfgNode) -> None:
     ours.CLASSES.IDS = []
     ours.CLASSES.COLORS = []
     ours.CLASSES.NUM_THINGS = 0
+    # Take COCO's 133 instead, for weights from the model zoo. Predicting then needs no dataset.
+    ours.CLASSES.COCO = False
 
     # UPSNet adds res5's global average, through a linear layer, to the P5 lateral.
     ours.GLOBAL_CONTEXT = False
@@ -69,6 +74,27 @@ def add_panoptic_comp_config(cfg: CfgNode) -> None:
     ours.PANOPTIC_HEAD.OVERLAP_THRESH = 0.3
     # Smaller stuff becomes void. In pixels of the original image.
     ours.PANOPTIC_HEAD.MIN_STUFF_AREA = 4096
+
+    # The greedy merge. It takes the panoptic head's place if any of these is set, or if the model
+    # has no panoptic loss. Its score and overlap thresholds are MODEL.PANOPTIC_FPN.COMBINE's.
+    ours.FUSION = CfgNode()
+    # A file from `panoptic-comp calibrate`.
+    ours.FUSION.CALIBRATION = ""
+    # An order, or several with commas to vote. By default the calibration's, or else "size".
+    ours.FUSION.ORDER = ""
+    # Unknown erasing: stuff of a lower mean probability becomes void. The report takes 0.5.
+    ours.FUSION.ERASE_BELOW = 0.0
+
+    ours.OCCLUSION = CfgNode()
+    # The learned orders to train: any of "SRM", "OCFusion" and "OCFusion+".
+    ours.OCCLUSION.HEADS = []
+    # Train only those, on the trained model in MODEL.WEIGHTS.
+    ours.OCCLUSION.FREEZE_MODEL = False
+    # Two masks are an occlusion pair if they share this much of either.
+    ours.OCCLUSION.MIN_OVERLAP = 0.2
+    # OCFusion's widths.
+    ours.OCCLUSION.CONV_DIM = 512
+    ours.OCCLUSION.FC_DIM = 1024
 
     ours.MIXTURE = CfgNode()
     # M in eq. 3.1. 0 gives four per thing class, at least 32 and at most 1024.
@@ -142,3 +168,13 @@ def set_categories(cfg: CfgNode, categories: Categories) -> None:
 def merges_things(cfg: CfgNode) -> bool:
     """Whether the semantic head has PanopticFPN's layout: index 0 for all things, then stuff."""
     return bool(cfg.MODEL.META_ARCHITECTURE != "UPSNet")
+
+
+def trains_on_uncut_masks(cfg: CfgNode) -> bool:
+    data = cfg.PANOPTIC_COMP.DATA
+    return bool(data.UNCUT_MASKS or data.TRAIN.INSTANCES)
+
+
+def asks_for_greedy_merge(cfg: CfgNode) -> bool:
+    fusion = cfg.PANOPTIC_COMP.FUSION
+    return bool(fusion.CALIBRATION or fusion.ORDER or fusion.ERASE_BELOW)

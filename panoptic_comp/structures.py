@@ -6,7 +6,7 @@ Shapes: N detections, C semantic classes, (H, W) pixels.
 import colorsys
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -101,6 +101,8 @@ class Evidence:
     semantic_stride: int
     input_size: Size
     original_size: Size
+    # By learned occlusion head, (N, N): positive where the row is in front of the column.
+    verdicts: Mapping[str, Tensor] = field(default_factory=dict)
 
     def boxes_at(self, size: Size) -> Tensor:
         """(N, 4) boxes in an image of another size."""
@@ -115,6 +117,7 @@ class Evidence:
             classes=self.classes[rows],
             scores=self.scores[rows],
             mask_logits=self.mask_logits[rows],
+            verdicts={name: pairs[rows][:, rows] for name, pairs in self.verdicts.items()},
         )
 
 

@@ -7,13 +7,22 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from panoptic_comp.config import categories_of
 from panoptic_comp.data.checks import check_everything
 from panoptic_comp.data.coco_json import Kinds
 from panoptic_comp.data.labels import Source
+from panoptic_comp.engine.calibrate import (
+    calibrate_model,
+    calibrate_results,
+    check_replaceable,
+    labelled_images,
+)
 from panoptic_comp.engine.compare import compare_models
 from panoptic_comp.engine.configs import load_config, read_config
 from panoptic_comp.engine.demo import demonstrate
+from panoptic_comp.engine.fuse import ResultCollages, fuse_files, fusion_settings
 from panoptic_comp.engine.launch import launch
+from panoptic_comp.engine.output_folder import check_out_of_the_way
 from panoptic_comp.engine.parts import write_parts
 from panoptic_comp.engine.predict import find_photos, predict_files
 from panoptic_comp.engine.saved_predictions import predictions_of, truth_of
@@ -99,6 +108,35 @@ def _check_outputs(args: argparse.Namespace, truth: Source, *models: Path) -> No
         raise UserError(f"--json would overwrite the input {args.json}. Choose another file.")
     if args.report and not (truth.images and truth.images.is_dir()):
         raise UserError("The report shows photographs. Give their folder with --images.")
+
+
+def run_fuse(args: argparse.Namespace) -> None:
+    inputs = [args.results, args.dataset, args.semantic, args.calibration]
+    check_out_of_the_way([path.resolve() for path in inputs if path], args.out)
+    dataset = Source(args.dataset, kinds=Kinds(args.things, args.stuff)).read_images()
+    settings = fusion_settings(
+        dataset.categories, args.calibration, args.order, args.score_threshold
+    )
+    collages = ResultCollages(dataset, args.results, args.semantic, args.semantic_values)
+    fuse_files(dataset, collages, settings, args.out, args.min_stuff_area)
+
+
+def run_calibrate(args: argparse.Namespace) -> None:
+    check_replaceable(args.out)
+    if args.results:
+        dataset = labelled_images(_truth(args), args.max_images)
+        collages = ResultCollages(
+            dataset, args.results, args.semantic, args.semantic_values, may_have_more=True
+        )
+        print(calibrate_results(collages, dataset, args.out, args.min_stuff_area))
+        return
+    if not args.images or args.semantic or args.min_stuff_area is not None:
+        raise UserError(
+            "--model needs --images. --semantic and --min-stuff-area go with --results."
+        )
+    cfg = load_config(args.model, args.opts)
+    dataset = labelled_images(_truth(args), args.max_images, categories_of(cfg))
+    print(calibrate_model(cfg, dataset, args.out))
 
 
 def run_parts(args: argparse.Namespace) -> None:

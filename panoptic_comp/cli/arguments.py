@@ -9,6 +9,7 @@ from pathlib import Path
 from detectron2.engine import default_argument_parser
 
 from panoptic_comp.cli import actions
+from panoptic_comp.data.results import NUMBERINGS
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -87,6 +88,48 @@ def _parser() -> argparse.ArgumentParser:
         "--gt", dest="truth", type=Path, metavar="GT.json", help="default: the runs' test set"
     )
     add_scoring(compare)
+
+    def add_semantic(subparser: argparse.ArgumentParser) -> None:
+        add = subparser.add_argument
+        add("--semantic", type=Path, metavar="DIR", help="label PNGs, or a COCO results file")
+        add(
+            "--semantic-values",
+            choices=NUMBERINGS,
+            default="ids",
+            help="category ids; indices from 0, things first; or 0 for things, then the stuff",
+        )
+        add(
+            "--min-stuff-area",
+            type=int,
+            metavar="PIXELS",
+            help="default: 4096; less in a small image",
+        )
+        add_kinds(subparser)
+
+    fuse = command("fuse", actions.run_fuse, "Merge any model's results into panoptic files.")
+    fuse.add_argument("results", type=Path, metavar="INSTANCES.json", help="COCO results")
+    fuse.add_argument("--dataset", required=True, type=Path, metavar="LABELS.json")
+    fuse.add_argument("--out", required=True, type=Path, metavar="DIR")
+    fuse.add_argument("--order", metavar="NAME", help="or several, with commas, to vote")
+    fuse.add_argument("--calibration", type=Path, metavar="FILE")
+    fuse.add_argument("--score-threshold", type=float, metavar="SCORE", help="default: 0.5")
+    add_semantic(fuse)
+
+    calibrate = command(
+        "calibrate", actions.run_calibrate, "Fit the order, thresholds and erasing to labels."
+    )
+    add_path = partial(calibrate.add_argument, type=Path)
+    add_path("truth", metavar="LABELS.json", help="of images that the model did not train on")
+    add_path("--out", required=True, metavar="FILE.json")
+    subject = calibrate.add_mutually_exclusive_group(required=True)
+    subject.add_argument("--model", metavar="RUN")
+    subject.add_argument("--results", type=Path, metavar="INSTANCES.json", help="COCO results")
+    add_path("--images", metavar="DIR", help="the photographs, for a model")
+    add_path("--gt-masks", metavar="DIR", help="the true PNGs")
+    add_path("--instances", metavar="FILE", help="overlapping annotations, for occlusion pairs")
+    calibrate.add_argument("--max-images", default=2000, type=int, metavar="N")
+    add_semantic(calibrate)
+    add_overrides(calibrate)
 
     parts = command(
         "parts", actions.run_parts, "Draw the parts that a compositional model has learnt."

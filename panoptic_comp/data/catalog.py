@@ -33,7 +33,7 @@ def register_dataset(
         labels: a COCO panoptic or instances file, or a Cityscapes folder such as `gtFine/train`.
         images: the folder that the labels' file names start from.
         masks: the label PNGs, if not in the folder named like `labels` or where COCO keeps them.
-        instances: a COCO instances file to measure AP against, beside panoptic labels.
+        instances: a COCO instances file beside panoptic labels, for AP and for uncut masks.
         things, stuff: class names. When only one kind is named, the rest are of the other.
     """
     labels, images = Path(labels).absolute(), Path(images).absolute()
@@ -126,7 +126,13 @@ def builtin_files() -> dict[str, tuple[Any, ...]]:
             cityscapes / "gtFine" / split,
             cityscapes / "leftImg8bit" / split,
         )
-        files[f"panoptic_comp_scenes_{split}"] = (scenes / f"{split}.json", scenes / "images")
+        instances = scenes / f"instances_{split}.json"
+        files[f"panoptic_comp_scenes_{split}"] = (
+            scenes / f"{split}.json",
+            scenes / "images",
+            None,
+            instances if instances.exists() else None,
+        )
     return files
 
 

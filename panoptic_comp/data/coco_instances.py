@@ -62,8 +62,7 @@ def read_labels(
     for entry in annotations:
         by_image[image_key(entry["image_id"])].append(entry)
 
-    stuff = range(categories.num_things, len(categories))
-    background = max((i for i in stuff if _is_background(categories.names[i])), default=None)
+    background = background_of(categories)
     records = []
     for key, record in annotated_images(content, by_image, path, images, problems).items():
         where = f"{path}, image {record['name']}"
@@ -130,6 +129,12 @@ def read_uncut_instances(record: Record) -> list[dict[str, Any]]:
                 }
             )
     return instances
+
+
+def background_of(categories: Categories) -> int | None:
+    """The stuff class that takes whatever was not drawn."""
+    stuff = range(categories.num_things, len(categories))
+    return max((index for index in stuff if _is_background(categories.names[index])), default=None)
 
 
 def _is_background(name: object) -> bool:

@@ -55,7 +55,7 @@ class Kinds:
 
 
 @contextmanager
-def expecting_coco(where: object) -> Iterator[None]:
+def expecting_coco(where: object, form: str = "panoptic or instances") -> Iterator[None]:
     """A missing or mistyped field becomes a message about the file."""
     try:
         yield
@@ -64,8 +64,7 @@ def expecting_coco(where: object) -> Iterator[None]:
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"an entry has no {error}" if isinstance(error, KeyError) else str(error)
         raise UserError(
-            f"{where} is not in COCO's panoptic or instances format: {cause}. "
-            "Export it again as COCO JSON."
+            f"{where} is not in COCO's {form} format: {cause}. Export it again as COCO JSON."
         ) from error
 
 

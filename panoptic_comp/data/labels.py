@@ -6,12 +6,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pycocotools import mask as coco_mask
 
 from panoptic_comp.data import cityscapes, coco_instances, coco_panoptic
-from panoptic_comp.data.coco_json import HOW_TO_NAME_KINDS, Entry, Kinds, expecting_coco
+from panoptic_comp.data.coco_json import (
+    HOW_TO_NAME_KINDS,
+    Entry,
+    Kinds,
+    annotated_images,
+    expecting_coco,
+    image_key,
+)
 from panoptic_comp.data.dataset import Dataset, Record, listed_segments
 from panoptic_comp.data.images import read_photo
 from panoptic_comp.data.masks import visible_instances
+from panoptic_comp.data.occlusion_pairs import match_masks
 from panoptic_comp.data.problems import Problems
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import read_json
@@ -25,7 +34,7 @@ class Source:
     labels: Path  # a COCO panoptic or instances file, or a Cityscapes split
     images: Path | None = None
     masks: Path | None = None  # a panoptic file's PNGs, if not in one of the usual places
-    instances: Path | None = None  # a COCO instances file to measure AP against
+    instances: Path | None = None  # a COCO instances file, with the things' uncut masks
     kinds: Kinds = field(default_factory=Kinds)
 
     def read(self, problems: Problems | None = None) -> Dataset:
@@ -46,6 +55,23 @@ class Source:
             return coco_instances.read_labels(
                 content, self.labels, self.images, self.kinds, problems
             )
+
+    def read_images(self) -> Dataset:
+        """Every image's id, name and size, from a file that may have no annotations."""
+        if self.labels.is_dir():
+            return self.read()
+        content = read_json(self.labels)
+        with expecting_coco(self.labels):
+            keys = {image_key(image["id"]) for image in content["images"]}
+            records = list(annotated_images(content, keys, self.labels, None, Problems()).values())
+            reader = coco_panoptic if _is_panoptic(content) else coco_instances
+            categories = reader.read_categories(content, self.labels, self.kinds)
+        for record in records:
+            if "height" not in record:
+                raise UserError(
+                    f'{self.labels} gives no "width" and "height" for {record["name"]}.'
+                )
+        return Dataset(categories, records)
 
     def describe(self) -> tuple[Categories, Path | None]:
         """The classes and, for a panoptic file, the folder of its PNGs. Quicker than `read`."""
@@ -73,13 +99,28 @@ def read_panoptic(record: Record) -> Panoptic:
 
 def read_instances(record: Record, num_things: int) -> list[dict[str, Any]]:
     """The things as COCO annotations: uncut if the labels hold them so, else as they are seen."""
-    if "shapes" not in record:
+    if not has_uncut_masks(record):
         return visible_instances(read_panoptic(record), num_things)
+    record = record.get("uncut", record)
     class_map = record.get("class_map", range(num_things))
     return [
         {**instance, "category_id": class_map[instance["category_id"]]}
         for instance in coco_instances.read_uncut_instances(record)
     ]
+
+
+def has_uncut_masks(record: Record) -> bool:
+    return "shapes" in record or "uncut" in record
+
+
+def read_uncut_masks(record: Record, truth: Panoptic, num_things: int) -> dict[int, np.ndarray]:
+    """(H, W) masks with their hidden parts, by their thing's place in `truth.segments`, from 1."""
+    things = [entry for entry in read_instances(record, num_things) if not entry["iscrowd"]]
+    masks = [coco_mask.decode(entry["segmentation"]).view(bool) for entry in things]
+    positions = truth.positions(truth.ids)
+    classes = [entry["category_id"] for entry in things]
+    places = match_masks(truth, num_things, classes, [positions[mask] for mask in masks])
+    return {place: mask for place, mask in zip(places.tolist(), masks, strict=True) if place}
 
 
 def read_labelled_photo(record: Record) -> np.ndarray:
@@ -124,4 +165,4 @@ def _classes_used(record: Record, categories: Categories) -> Iterable[int]:
 
 
 def _is_panoptic(content: Entry) -> bool:
-    return any("segments_info" in annotation for annotation in content["annotations"][:10])
+    return any("segments_info" in annotation for annotation in content.get("annotations", [])[:10])

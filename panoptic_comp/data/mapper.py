@@ -1,4 +1,4 @@
-"""From a record to a model's input. Every training target comes from the panoptic labels."""
+"""From a record to a model's input. Training targets are derived here, from the labels."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,10 +10,10 @@ from detectron2.data import transforms as T
 from detectron2.data.detection_utils import build_augmentation
 from detectron2.structures import Boxes, Instances
 
-from panoptic_comp.config import merges_things
+from panoptic_comp.config import merges_things, trains_on_uncut_masks
 from panoptic_comp.data.dataset import Record
 from panoptic_comp.data.images import colors_to_ids, ids_to_colors
-from panoptic_comp.data.labels import read_labelled_photo, read_panoptic
+from panoptic_comp.data.labels import read_labelled_photo, read_panoptic, read_uncut_masks
 from panoptic_comp.data.masks import SegmentMasks, tight_boxes
 from panoptic_comp.structures import Segment
 
@@ -45,11 +45,13 @@ class PanopticMapper:
         merged_things: bool = False,
         ignore_value: int = -1,
         partial_stuff: bool = False,
+        uncut_masks: bool = False,
     ) -> None:
         """
         Args:
             merged_things: semantic targets are 0 for any thing, and stuff counts from 1.
             partial_stuff: an image without stuff gets no semantic targets.
+            uncut_masks: masks and boxes take in the hidden parts that the labels have.
         """
         self.is_train = is_train
         self.augmentations = T.AugmentationList(augmentations)
@@ -58,6 +60,7 @@ class PanopticMapper:
         self.merged_things = merged_things
         self.ignore_value = ignore_value
         self.partial_stuff = partial_stuff
+        self.uncut_masks = uncut_masks
 
     @classmethod
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
@@ -73,6 +76,7 @@ class PanopticMapper:
             "merged_things": merges_things(cfg),
             "ignore_value": cfg.MODEL.SEM_SEG_HEAD.IGNORE_VALUE,
             "partial_stuff": cfg.PANOPTIC_COMP.DATA.PARTIAL_STUFF,
+            "uncut_masks": trains_on_uncut_masks(cfg),
         }
 
     def __call__(self, record: Record) -> dict[str, Any]:
@@ -85,6 +89,9 @@ class PanopticMapper:
             ids = colors_to_ids(transform.apply_segmentation(ids_to_colors(panoptic.ids)))
             positions = panoptic.positions(ids)
             inputs["instances"] = self._instances(positions, panoptic.segments)
+            if self.uncut_masks:
+                masks = read_uncut_masks(record, panoptic, self.num_things)
+                _uncut(inputs["instances"], masks, transform)
             inputs["sem_seg"] = self._semantic_targets(positions, panoptic.segments)
         return inputs
 
@@ -117,3 +124,17 @@ class PanopticMapper:
         if self.merged_things:
             classes = (classes - self.num_things + 1).clip(min=0)
         return torch.from_numpy(np.append(self.ignore_value, classes)[positions])
+
+
+def _uncut(instances: Instances, masks: dict[int, np.ndarray], transform: T.Transform) -> None:
+    """Give the things their hidden parts. One with no entry in `masks` stays as it is seen."""
+    seen = instances.gt_masks
+    uncut = np.zeros((max(seen.ids.tolist(), default=0) + 1, *instances.image_size), dtype=bool)
+    for row, id_ in enumerate(seen.ids.tolist()):
+        uncut[id_] = seen.id_map.numpy() == id_
+        if id_ in masks:
+            whole = np.ascontiguousarray(masks[id_]).view(np.uint8)
+            uncut[id_] |= transform.apply_segmentation(whole) > 0
+        box = tight_boxes(uncut[id_].view(np.uint8), 1)[0]
+        instances.gt_boxes.tensor[row] = torch.from_numpy(box)
+    seen.uncut = torch.from_numpy(uncut)

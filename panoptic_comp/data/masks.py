@@ -18,38 +18,48 @@ class SegmentMasks:
     RoI sampling copies a mask for each of 512 RoIs, which as bitmaps takes half a gigabyte.
     """
 
-    def __init__(self, id_map: Tensor, ids: Tensor) -> None:
+    def __init__(self, id_map: Tensor, ids: Tensor, uncut: Tensor | None = None) -> None:
         self.id_map = id_map  # (H, W)
         self.ids = ids  # (N,)
+        # (ids, H, W) bool: the masks with their hidden parts, if those are to be learnt.
+        self.uncut = uncut
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: int | slice | Tensor) -> "SegmentMasks":
-        return SegmentMasks(self.id_map, self.ids[rows].reshape(-1))
+        return SegmentMasks(self.id_map, self.ids[rows].reshape(-1), self.uncut)
 
     def to(self, device: torch.device | str) -> "SegmentMasks":
-        return SegmentMasks(self.id_map.to(device), self.ids.to(device))
+        uncut = None if self.uncut is None else self.uncut.to(device)
+        return SegmentMasks(self.id_map.to(device), self.ids.to(device), uncut)
 
     @property
     def tensor(self) -> Tensor:
         """(N, H, W) bool."""
-        return self.id_map == self.ids[:, None, None]
+        return (
+            self.id_map == self.ids[:, None, None] if self.uncut is None else self.uncut[self.ids]
+        )
 
     def crop_and_resize(self, boxes: Tensor, mask_size: int) -> Tensor:
         """(N, mask_size, mask_size): whether a mask fills half or more of each cell of its box."""
-        samples = 3
-        hits = crop_labels(self.id_map, boxes, mask_size * samples) == self.ids[:, None, None]
+        samples, ids = 3, self.ids[:, None, None]
+        ys, xs = _cell_centres(boxes, mask_size * samples, self.id_map.shape)
+        hits = self.id_map[ys, xs] == ids if self.uncut is None else self.uncut[ids, ys, xs]
         return F.avg_pool2d(hits[:, None].float(), samples)[:, 0] >= 0.5
 
 
 def crop_labels(labels: Tensor, boxes: Tensor, side: int) -> Tensor:
     """(N, side, side): the (H, W) labels at the centres of the cells of (N, 4) boxes."""
+    return labels[_cell_centres(boxes, side, labels.shape)]
+
+
+def _cell_centres(boxes: Tensor, side: int, size: torch.Size) -> tuple[Tensor, Tensor]:
     steps = (torch.arange(side, device=boxes.device) + 0.5) / side
     x0, y0, x1, y1 = boxes[:, :, None].unbind(1)
-    ys = (y0 + steps * (y1 - y0)).long().clamp(0, labels.shape[0] - 1)
-    xs = (x0 + steps * (x1 - x0)).long().clamp(0, labels.shape[1] - 1)
-    return labels[ys[:, :, None], xs[:, None, :]]
+    ys = (y0 + steps * (y1 - y0)).long().clamp(0, size[0] - 1)
+    xs = (x0 + steps * (x1 - x0)).long().clamp(0, size[1] - 1)
+    return ys[:, :, None], xs[:, None, :]
 
 
 def tight_boxes(positions: np.ndarray, count: int) -> np.ndarray:

@@ -25,7 +25,8 @@ def needs_baseline_run(cfg: CfgNode) -> bool:
     """Whether one is asked for, and MODEL.WEIGHTS is not already one for these classes."""
     heads = cfg.MODEL.ROI_HEADS
     has_mixture = heads.NAME == "CompositionalROIHeads" and heads.NUM_CLASSES
-    if not (has_mixture and cfg.PANOPTIC_COMP.BASELINE.LENGTH):
+    ours = cfg.PANOPTIC_COMP
+    if ours.OCCLUSION.FREEZE_MODEL or not (has_mixture and ours.BASELINE.LENGTH):
         return False
     if not cfg.MODEL.WEIGHTS:
         return True

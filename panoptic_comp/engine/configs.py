@@ -8,18 +8,22 @@ from typing import Any
 import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
+from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 
 from panoptic_comp.config import (
     FORMAT_VERSION,
     add_panoptic_comp_config,
+    asks_for_greedy_merge,
     categories_of,
     merges_things,
+    set_categories,
 )
 from panoptic_comp.data.catalog import register_classes
 from panoptic_comp.engine.datasets import configure_datasets
 from panoptic_comp.engine.run_folder import CONFIG, CONFIG_HEADER, UNTRAINED, last_checkpoint
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import write_text
+from panoptic_comp.structures import Categories
 
 PACKAGED_CONFIGS = Path(__file__).parent.parent / "configs"
 
@@ -68,6 +72,11 @@ def read_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
         raise UserError(f"Cannot apply the settings given as KEY VALUE: {error}") from error
     if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
         raise UserError("MODEL.DEVICE is cuda, and no GPU can be used. Leave the setting out.")
+    if cfg.PANOPTIC_COMP.CLASSES.COCO and not cfg.PANOPTIC_COMP.CLASSES.NAMES:
+        set_categories(cfg, Categories.from_coco(COCO_CATEGORIES))
+    is_more_than_stock = asks_for_greedy_merge(cfg) or cfg.PANOPTIC_COMP.OCCLUSION.HEADS
+    if cfg.MODEL.META_ARCHITECTURE == "PanopticFPN" and is_more_than_stock:
+        cfg.MODEL.META_ARCHITECTURE = "FusedPanopticFPN"
     return cfg
 
 

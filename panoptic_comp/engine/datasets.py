@@ -9,7 +9,7 @@ from detectron2.data import build_detection_train_loader
 from detectron2.data.samplers import RepeatFactorTrainingSampler, TrainingSampler
 from detectron2.utils import comm
 
-from panoptic_comp.config import categories_of, merges_things, set_categories
+from panoptic_comp.config import categories_of, merges_things, set_categories, trains_on_uncut_masks
 from panoptic_comp.data.catalog import (
     builtin_files,
     find_dataset,
@@ -18,7 +18,8 @@ from panoptic_comp.data.catalog import (
 )
 from panoptic_comp.data.dataset import Dataset, Record, listed_segments
 from panoptic_comp.data.generated import write_scenes
-from panoptic_comp.data.labels import with_classes
+from panoptic_comp.data.instances_file import with_uncut_masks
+from panoptic_comp.data.labels import has_uncut_masks, with_classes
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.errors import UserError
 
@@ -65,7 +66,7 @@ def register_split(cfg: CfgNode, split: str) -> tuple[str, ...]:
             files.LABELS,
             files.IMAGES,
             files.MASKS,
-            files.get("INSTANCES"),
+            files.INSTANCES,
             things=list(map(str, data.THINGS)),
             stuff=list(map(str, data.STUFF)),
         )
@@ -89,7 +90,7 @@ def read_split(cfg: CfgNode, name: str) -> Dataset:
 def training_records(cfg: CfgNode) -> list[Record]:
     if not cfg.DATASETS.TRAIN:
         raise UserError("No training set. Set PANOPTIC_COMP.DATA.TRAIN.LABELS and .IMAGES.")
-    return [record for name in cfg.DATASETS.TRAIN for record in read_split(cfg, name).records]
+    return [record for name in cfg.DATASETS.TRAIN for record in _training_set(cfg, name).records]
 
 
 def build_train_loader(cfg: CfgNode, records: list[Record] | None = None) -> Any:
@@ -116,6 +117,18 @@ def build_train_loader(cfg: CfgNode, records: list[Record] | None = None) -> Any
         aspect_ratio_grouping=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
         num_workers=cfg.DATALOADER.NUM_WORKERS,
     )
+
+
+def _training_set(cfg: CfgNode, name: str) -> Dataset:
+    dataset, source = read_split(cfg, name), find_dataset(name)[0]
+    if trains_on_uncut_masks(cfg) and source.instances:
+        return with_uncut_masks(dataset, source.instances)
+    if trains_on_uncut_masks(cfg) and not has_uncut_masks(dataset.records[0]):
+        raise UserError(
+            f"{source.labels} has only visible masks. Give a COCO instances file as "
+            "PANOPTIC_COMP.DATA.TRAIN.INSTANCES, or set PANOPTIC_COMP.DATA.UNCUT_MASKS False."
+        )
+    return dataset
 
 
 def _has_stuff(record: Record) -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from panoptic_comp.engine.checkpoints import Checkpoint, describe
 from panoptic_comp.errors import UserError
 from panoptic_comp.modeling.classifier import BoxRegressionBranch, CompositionalClassifier
+from panoptic_comp.modeling.learned_orders import OcclusionClassifier, SpatialRanking
 from panoptic_comp.modeling.semantic_head import DeformableSemSegHead
 from panoptic_comp.structures import Categories
 
@@ -57,6 +58,10 @@ def _class_layers(module: nn.Module) -> list[nn.Module]:
     """The module's own layers whose weights belong to particular classes."""
     if isinstance(module, CompositionalClassifier):
         return [module.mixture, module.dense[0], module.dense[-1]]
+    if isinstance(module, SpatialRanking):
+        return [module.across, module.down]
+    if isinstance(module, OcclusionClassifier):
+        return [] if module.classes is None else [module.classes]
     if isinstance(module, DeformableSemSegHead):
         return [module.classifier]
     if isinstance(module, SemSegFPNHead):

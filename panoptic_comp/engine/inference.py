@@ -55,7 +55,7 @@ class Segmenter(nn.Module):
     def forward(self, batched_inputs: Inputs) -> list[tuple[Evidence, Panoptic]]:
         model = self.model
         if isinstance(model, UPSNet):
-            return [(one, model.panoptic_head(one)) for one in model.evidence(batched_inputs)]
+            return [(one, model.merger(one)) for one in model.evidence(batched_inputs)]
         merge = StockMerge(
             model.roi_heads.num_classes,
             score_thresh=model.combine_instances_score_thresh,

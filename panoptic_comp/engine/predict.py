@@ -2,9 +2,8 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -17,6 +16,12 @@ from panoptic_comp.data.panoptic_writer import PanopticWriter
 from panoptic_comp.data.problems import Problems
 from panoptic_comp.engine.checkpoints import Checkpoint
 from panoptic_comp.engine.inference import Segmenter, load_model
+from panoptic_comp.engine.output_folder import (
+    check_out_of_the_way,
+    claim,
+    is_earlier_result,
+    output_stems,
+)
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import replacing
 from panoptic_comp.report.overlay import draw_overlay
@@ -29,9 +34,6 @@ _SUFFIXES = {
     *(".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpeg", ".jpg"),
     *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 }
-# Tells a folder that we may write to again from one that holds a user's labels.
-_MARKER = ".panoptic-comp"
-_OUTPUTS = ("panoptic.json", "panoptic", "overlays")
 
 
 class Predictor:
@@ -69,9 +71,9 @@ def predict_files(cfg: CfgNode, inputs: Sequence[Path], out: Path) -> None:
 def _predict_all(
     predictor: Predictor, photos: dict[str, Path], out: Path, problems: Problems
 ) -> None:
-    _claim(out)
+    claim(out)
     writer = PanopticWriter(out / "panoptic.json", predictor.categories)
-    stems = _output_stems(list(photos))
+    stems = output_stems(list(photos))
     try:
         for name, path in tqdm(photos.items(), "Predicting", unit="image"):
             with problems.caught():
@@ -99,9 +101,7 @@ def find_photos(inputs: Sequence[Path], out: Path) -> dict[str, Path]:
                 found.setdefault(path.parent.resolve() / path.name, name.as_posix())
     if not found:
         raise UserError(f"No photographs ({', '.join(sorted(_SUFFIXES))}) in {inputs[0]}.")
-    for path in found:
-        if any(path.is_relative_to(out.resolve() / output) for output in _OUTPUTS):
-            raise UserError(f"{path} lies where the results would go. Choose another --out.")
+    check_out_of_the_way(found, out)
     if len(set(found.values())) == len(found):
         return {name: path for path, name in found.items()}
     shared = os.path.commonpath(list(found))
@@ -112,22 +112,4 @@ def _is_photo(root: Path, name: Path) -> bool:
     """Hidden files, such as macOS's `._photo.jpg`, and earlier results are not."""
     if name.suffix.lower() not in _SUFFIXES or any(part.startswith(".") for part in name.parts):
         return False
-    return (root / name).is_file() and not any(
-        folder.name in _OUTPUTS and (root / folder.parent / _MARKER).exists()
-        for folder in name.parents
-    )
-
-
-def _output_stems(names: Sequence[str]) -> dict[str, str]:
-    """Names without their suffixes, unless two would then be the same file."""
-    stems = {name: str(PurePosixPath(name).with_suffix("")) for name in names}
-    uses = Counter(key.casefold() for pair in stems.items() for key in set(pair))
-    return {name: stem if uses[stem.casefold()] == 1 else name for name, stem in stems.items()}
-
-
-def _claim(out: Path) -> None:
-    for output in _OUTPUTS:
-        if (out / output).exists() and not (out / _MARKER).exists():
-            raise UserError(f"{out / output} was not written by predict. Choose another --out.")
-    out.mkdir(parents=True, exist_ok=True)
-    (out / _MARKER).touch()
+    return (root / name).is_file() and not is_earlier_result(root, name)

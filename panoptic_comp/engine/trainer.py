@@ -74,6 +74,8 @@ class Trainer(DefaultTrainer):
             checkpoint.load_exactly(self.network)
             self.load_state_dict(checkpoint.content["trainer"])
             self.start_iter = self.iter + 1
+        elif self.cfg.PANOPTIC_COMP.OCCLUSION.FREEZE_MODEL:
+            load_start(self.network, Checkpoint(self.cfg.MODEL.WEIGHTS), categories_of(self.cfg))
         elif mixture_of(self.network) is not None:
             fit_mixture(self.cfg, self.network)
             # Saved as the step before the first, so that a resumed run never fits again.
@@ -127,7 +129,7 @@ class Trainer(DefaultTrainer):
         model = build_panoptic_model(cfg)
         if mixture_of(model) is not None:
             freeze_backbone(model.backbone)
-        if isinstance(model.sem_seg_head, SemSegFPNHead):
+        if type(model.sem_seg_head) is SemSegFPNHead:
             model.sem_seg_head.register_forward_hook(_no_loss_without_labels)
         return model
 

@@ -12,7 +12,7 @@ from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.logger import setup_logger
 
-from panoptic_comp.config import set_categories
+from panoptic_comp.config import categories_of, set_categories
 from panoptic_comp.data.catalog import find_dataset
 from panoptic_comp.data.checks import check_cheaply
 from panoptic_comp.data.dataset import Record, listed_segments
@@ -54,14 +54,14 @@ def train(source: str | Path, overrides: Sequence[Any] = (), resume: bool = Fals
 
 
 def evaluate_only(source: str | Path, overrides: Sequence[Any] = ()) -> dict[str, dict[str, Any]]:
-    """Needs no training set: the classes are the checkpoint's or, failing that, the test set's."""
+    """Needs no training set: the classes are the checkpoint's, the config's or the test set's."""
     cfg = read_config(source, overrides)
     use_trained_weights(cfg, source, overrides)
     checkpoint = Checkpoint(cfg.MODEL.WEIGHTS)
     names = register_split(cfg, "TEST")
     if not names:
         raise UserError("No test set. Set PANOPTIC_COMP.DATA.TEST.LABELS and .IMAGES.")
-    set_categories(cfg, checkpoint.categories or find_dataset(names[0])[1])
+    set_categories(cfg, checkpoint.categories or categories_of(cfg) or find_dataset(names[0])[1])
     _set_up(cfg)
     logger.info("Evaluating %s", checkpoint.path)
     return evaluate_model(cfg, load_model(cfg, checkpoint))

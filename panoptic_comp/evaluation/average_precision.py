@@ -3,20 +3,14 @@
 import contextlib
 import io
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from panoptic_comp.data.coco_instances import read_labels
-from panoptic_comp.data.coco_json import Kinds, expecting_coco, image_key
+from panoptic_comp.data.coco_json import image_key
 from panoptic_comp.data.dataset import Dataset
-from panoptic_comp.data.labels import read_instances
 from panoptic_comp.data.masks import coco_annotation
-from panoptic_comp.data.problems import Problems
-from panoptic_comp.errors import UserError
-from panoptic_comp.files import read_json
 from panoptic_comp.fusion.instances import pasted_instances
 from panoptic_comp.structures import Evidence
 
@@ -36,29 +30,6 @@ def detections_of(evidence: Evidence) -> list[dict[str, Any]]:
                 result | {"bbox": [x0, y0, x1 - x0, y1 - y0], "score": float(found.scores)}
             )
     return results
-
-
-def read_instances_file(path: Path, truth: Dataset) -> ByImage:
-    """The annotations of `truth`'s images in a COCO instances file. Classes are matched by name."""
-    content, things = read_json(path), truth.categories.names[: truth.categories.num_things]
-    keys = {image_key(record["image_id"]) for record in truth.records}
-    with expecting_coco(path):
-        absent = keys - {image_key(image["id"]) for image in content["images"]}
-        unnamed = set(things) - {str(entry["name"]) for entry in content["categories"]}
-        if absent or unnamed:
-            lack = f"image {min(absent)}" if absent else f'"{min(unnamed)}"'
-            raise UserError(f"{path} lacks {lack}. Give the instances file of the same dataset.")
-        # Collected, since an image without annotations needs no note here: it has no things.
-        problems = Problems(collect=True)
-        file = read_labels(content, path, None, Kinds(things), problems)
-    if problems.errors:
-        raise UserError(problems.errors[0])
-    class_map = file.categories.indices_in(truth.categories)
-    return {key: [] for key in keys} | {
-        key: read_instances({**record, "class_map": class_map}, len(things))
-        for record in file.records
-        if (key := image_key(record["image_id"])) in keys
-    }
 
 
 def average_precision(

@@ -61,6 +61,17 @@ def pooled_quality(counts: np.ndarray) -> float | None:
     return _scores(counts.sum(0, keepdims=True))["PQ"]
 
 
+def panoptic_quality(counts: np.ndarray) -> np.ndarray:
+    """The PQ of each of many (..., classes, 6) counts; 0 where no class occurs."""
+    weight = counts[..., _TP] + (counts[..., _FP] + counts[..., _FN]) / 2
+    total = (counts[..., _IOU_SUM] / weight.clip(min=0.5)).sum(-1)
+    return 100 * total / (weight > 0).sum(-1).clip(min=1)
+
+
+def true_segments(counts: np.ndarray) -> np.ndarray:
+    return counts[..., _TP] + counts[..., _FN]
+
+
 def _scores(counts: np.ndarray) -> dict[str, float | None]:
     """Means over the classes that occur, except recall, which pools their segments."""
     tp, fp, fn, iou_sum, both, either = counts.T

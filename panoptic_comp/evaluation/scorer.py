@@ -6,9 +6,10 @@ from typing import Any
 
 from panoptic_comp.data.coco_json import image_key
 from panoptic_comp.data.dataset import Dataset, Record
-from panoptic_comp.data.labels import read_instances, read_panoptic
+from panoptic_comp.data.instances_file import with_uncut_masks
+from panoptic_comp.data.labels import has_uncut_masks, read_instances, read_panoptic
 from panoptic_comp.errors import UserError
-from panoptic_comp.evaluation.average_precision import average_precision, read_instances_file
+from panoptic_comp.evaluation.average_precision import average_precision
 from panoptic_comp.evaluation.diagnosis import (
     missing_label_candidates,
     occlusion_results,
@@ -34,7 +35,8 @@ class Scorer:
         # In a fixed order, so that the order in the file changes no sum and no resampling.
         records = sorted(truth.records, key=lambda r: (r["name"], image_key(r["image_id"])))
         self.truth = Dataset(truth.categories, records)
-        self.instances = read_instances_file(instances, truth) if instances else None
+        if instances:
+            self.truth = with_uncut_masks(self.truth, instances)
         self.tally = Tally()
 
     def add(
@@ -52,8 +54,7 @@ class Scorer:
         self.tally.images[key] = score_image(truth, prediction, categories)
         if detections is not None and categories.num_things:
             self.tally.detections[key] = detections
-            if self.instances is None:
-                self.tally.instances[key] = read_instances(record, categories.num_things)
+            self.tally.instances[key] = read_instances(record, categories.num_things)
 
     def absorb(self, other: Tally) -> None:
         self.tally.images |= other.images
@@ -69,10 +70,8 @@ class Scorer:
         counts = dataset.counts(dataset.once_each())
         scores = group_scores(counts, categories)
         if self.tally.detections:
-            is_uncut = self.instances or "shapes" in self.truth.records[0]
-            prefix = "" if is_uncut else "visible_"
-            instances = self.instances or self.tally.instances
-            precision = average_precision(self.truth, instances, self.tally.detections)
+            prefix = "" if has_uncut_masks(self.truth.records[0]) else "visible_"
+            precision = average_precision(self.truth, self.tally.instances, self.tally.detections)
             scores |= {prefix + name: value for name, value in precision.items()}
         names = [record["name"] for record in self.truth.records]
         return {

@@ -15,12 +15,15 @@ import torch
 from detectron2.layers import nms
 from torch import Tensor
 
-from panoptic_comp.fusion.canvas import area_scale, canvas_size, to_original_size
+from panoptic_comp.fusion.canvas import (
+    area_scale,
+    canvas_size,
+    semantic_positions,
+    strips,
+    to_original_size,
+)
 from panoptic_comp.ops.resample import centres, resample
 from panoptic_comp.structures import VOID, Evidence, Panoptic, Segment, Size
-
-# Semantic logits are upsampled this many at a time, to stay in the CPU's cache.
-_STRIP_ELEMENTS = 2**21
 
 
 class _Instance(NamedTuple):
@@ -99,16 +102,13 @@ class PanopticHead:
 
     def _semantic_maxima(self, evidence: Evidence, size: Size) -> _SemanticMaxima:
         logits = evidence.semantic_logits.contiguous()
-        ys, xs = _semantic_positions(evidence, size)
+        ys, xs = semantic_positions(evidence, size)
         maxima = _SemanticMaxima(
             thing_logit=logits.new_full(size, -math.inf),
             stuff_logit=logits.new_zeros(size),
             stuff_index=logits.new_zeros(size, dtype=torch.int64),
         )
-        strip_height = max(1, _STRIP_ELEMENTS // (len(logits) * size[1]))
-        for top in range(0, size[0], strip_height):
-            rows = slice(top, top + strip_height)
-            strip = resample(logits, ys[rows], xs)
+        for rows, strip in strips(logits, ys, xs):
             things, stuff = strip[: self.num_things], strip[self.num_things :]
             if len(things):
                 maxima.thing_logit[rows] = things.amax(0)
@@ -131,7 +131,8 @@ class PanopticHead:
             if areas[index] and (category < self.num_things or areas[index] >= least_stuff):
                 id_of_channel[index] = len(segments) + 1
                 segments.append(Segment(len(segments) + 1, category, score=score))
-        return to_original_size(channel.new_tensor(id_of_channel)[channel], segments, evidence)
+        ids = channel.new_tensor(id_of_channel)[channel]
+        return to_original_size(ids.cpu().numpy(), segments, evidence.original_size)
 
 
 def _best_instances(
@@ -141,7 +142,7 @@ def _best_instances(
 
     Where the maximum is the 0 outside a box, the instance is one past the last: unknown.
     """
-    ys, xs = _semantic_positions(evidence, size)
+    ys, xs = semantic_positions(evidence, size)
     best = ys.new_full(size, -math.inf)
     winner = torch.zeros_like(best, dtype=torch.int64)
     if not instances:
@@ -175,16 +176,6 @@ def _vote(channel: Tensor, semantic: _SemanticMaxima, num_stuff: int, count: int
     own = torch.arange(channels, device=channel.device)
     is_instance = (own >= num_stuff) & (own < num_stuff + count)
     return torch.where(is_instance & (2 * most >= votes.sum(1)), favourite, own)[channel]
-
-
-def _semantic_positions(evidence: Evidence, size: Size) -> tuple[Tensor, Tensor]:
-    """Where the canvas's rows and columns lie on the semantic logits."""
-    ys, xs = (
-        centres(0, length, evidence.semantic_logits.device)
-        * (input_length / length / evidence.semantic_stride)
-        for length, input_length in zip(size, evidence.input_size, strict=True)
-    )
-    return ys, xs
 
 
 def _pixels(low: float, high: float, length: int) -> slice:

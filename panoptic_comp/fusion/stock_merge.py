@@ -35,4 +35,4 @@ class StockMerge:
             else Segment(entry["id"], self.num_things + entry["category_id"] - 1)
             for entry in entries
         ]
-        return to_original_size(ids, segments, evidence)
+        return to_original_size(ids.cpu().numpy(), segments, evidence.original_size)

@@ -6,11 +6,12 @@ from panoptic_comp.modeling.compositional_heads import CompositionalROIHeads
 from panoptic_comp.modeling.mask_head import SubjectAttentionMaskHead
 from panoptic_comp.modeling.roi_heads import UPSNetROIHeads
 from panoptic_comp.modeling.semantic_head import DeformableSemSegHead
-from panoptic_comp.modeling.upsnet import UPSNet
+from panoptic_comp.modeling.upsnet import FusedPanopticFPN, UPSNet
 
 __all__ = [
     "CompositionalROIHeads",
     "DeformableSemSegHead",
+    "FusedPanopticFPN",
     "SubjectAttentionMaskHead",
     "UPSNet",
     "UPSNetROIHeads",

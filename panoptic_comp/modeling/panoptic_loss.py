@@ -1,4 +1,4 @@
-"""UPSNet's panoptic head in training (Sarkaar 2020, 3.1.4), on one image.
+"""UPSNet's panoptic head in training (Sarkaar 2020, 3.1.4).
 
 Shapes: N instances, C classes (things first), (h, w) at the semantic head's stride.
 """
@@ -7,9 +7,39 @@ import torch
 from detectron2.structures import Instances
 from torch import Tensor
 
+from panoptic_comp.modeling.losses import cross_entropy
+from panoptic_comp.modeling.roi_heads import UPSNetROIHeads
 from panoptic_comp.ops.resample import inside, paste
 
 IGNORE = -1
+
+
+def panoptic_loss(
+    roi_heads: UPSNetROIHeads,
+    features: dict[str, Tensor],
+    semantic: Tensor,
+    labels: Tensor,
+    truth: list[Instances],
+    keep_fraction: float,
+) -> Tensor:
+    """Averaged over the batch's labelled pixels. Each image has its own channels."""
+    num_things = roi_heads.num_classes
+    num_stuff = semantic.shape[1] - num_things
+    stride = labels.shape[1] // semantic.shape[2]
+    kept = [sample_kept(len(image), keep_fraction, semantic.device) for image in truth]
+    boxes = [image.gt_boxes[rows] for image, rows in zip(truth, kept, strict=True)]
+    classes = [image.gt_classes[rows] for image, rows in zip(truth, kept, strict=True)]
+    masks = roi_heads.mask_logits(features, boxes, classes)
+    total, pixels = semantic.new_zeros(()), semantic.new_zeros(())
+    for i, image_semantic in enumerate(semantic):
+        logits = panoptic_logits(
+            image_semantic, boxes[i].tensor / stride, classes[i], masks[i], num_things
+        )
+        targets = panoptic_targets(labels[i], truth[i], kept[i], stride, num_things, num_stuff)
+        labelled = (targets != IGNORE).sum()
+        total = total + labelled * cross_entropy(logits[None], targets[None], IGNORE)
+        pixels = pixels + labelled
+    return total / pixels.clamp(min=1)
 
 
 def sample_kept(count: int, fraction: float, device: torch.device) -> Tensor:

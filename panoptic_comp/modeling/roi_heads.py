@@ -1,4 +1,4 @@
-"""Mask R-CNN's heads, with what UPSNet needs of them: mask logits for any boxes."""
+"""Detectron2's RoI heads, with what UPSNet needs of them: mask logits for any boxes."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
+from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
@@ -27,7 +28,8 @@ class UPSNetROIHeads(StandardROIHeads):
                     head.POOLER_RESOLUTION, scales, head.POOLER_SAMPLING_RATIO
                 )
         weights = cfg.PANOPTIC_COMP.LOSS_WEIGHTS
-        arguments["box_predictor"].loss_weight["loss_cls"] = weights.CLASS
+        for predictor in arguments.get("box_predictors") or [arguments["box_predictor"]]:
+            predictor.loss_weight["loss_cls"] = weights.CLASS
         if "mask_head" in arguments:
             arguments["mask_head"].loss_weight = weights.MASK
         return arguments
@@ -44,8 +46,16 @@ class UPSNetROIHeads(StandardROIHeads):
         self, features: dict[str, Tensor], boxes: list[Boxes], classes: list[Tensor]
     ) -> list[Tensor]:
         """For each image, (N, m, m) fp32 logits of each box's class."""
-        logits = self.mask_head.layers(self.mask_features(features, boxes)).float()
+        logits = self.all_mask_logits(features, boxes).float()
         # A class-agnostic head has the one channel.
         channels = torch.cat(classes).clamp(max=logits.shape[1] - 1)
         chosen = logits[torch.arange(len(logits), device=logits.device), channels]
         return list(chosen.split([len(image_boxes) for image_boxes in boxes]))
+
+    def all_mask_logits(self, features: dict[str, Tensor], boxes: list[Boxes]) -> Tensor:
+        """(R, classes or 1, m, m), for all the images' boxes."""
+        return self.mask_head.layers(self.mask_features(features, boxes))
+
+
+class UPSNetCascadeROIHeads(UPSNetROIHeads, CascadeROIHeads):
+    """The same for `CascadeROIHeads`."""

@@ -12,17 +12,10 @@ import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import SEM_SEG_HEADS_REGISTRY
-from detectron2.structures import Boxes
 from torch import Tensor, nn
 
-from panoptic_comp.data.masks import crop_labels
-from panoptic_comp.modeling.losses import cross_entropy
-from panoptic_comp.modeling.pooler import PortableROIPooler
+from panoptic_comp.modeling.semantic_losses import SemanticHead
 from panoptic_comp.ops.deform_conv import deform_conv
-
-_ROI_SIDE = 28
-# An image's crops hold this many times 784 logits for each class. No COCO image has more things.
-_MAX_ROIS = 100
 
 
 class DeformableLayer(nn.Module):
@@ -42,7 +35,7 @@ class DeformableLayer(nn.Module):
 
 
 @SEM_SEG_HEADS_REGISTRY.register()
-class DeformableSemSegHead(nn.Module):
+class DeformableSemSegHead(SemanticHead):
     @configurable
     def __init__(
         self,
@@ -60,7 +53,7 @@ class DeformableSemSegHead(nn.Module):
         super().__init__()
         self.in_features = sorted(input_shape, key=lambda name: input_shape[name].stride)
         finest = input_shape[self.in_features[0]]
-        self.common_stride: int = finest.stride
+        self.common_stride = finest.stride
         self.loss_weight = loss_weight
         self.ignore_value = ignore_value
         self.subnet = nn.Sequential(
@@ -69,7 +62,6 @@ class DeformableSemSegHead(nn.Module):
         self.classifier = nn.Conv2d(conv_dims[-1] * len(self.in_features), num_classes, 1)
         nn.init.normal_(self.classifier.weight, std=0.01)
         nn.init.zeros_(self.classifier.get_parameter("bias"))
-        self.roi_pooler = PortableROIPooler(_ROI_SIDE, [1 / self.common_stride], sampling_ratio=1)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -81,16 +73,6 @@ class DeformableSemSegHead(nn.Module):
             "loss_weight": head.LOSS_WEIGHT,
             "ignore_value": head.IGNORE_VALUE,
         }
-
-    def forward(
-        self, features: dict[str, Tensor], targets: Tensor | None = None
-    ) -> tuple[Tensor | None, dict[str, Tensor]]:
-        """As stock heads do: (None, losses) in training, else ((B, C, H, W) logits, {})."""
-        logits = self.layers(features)
-        if self.training:
-            assert targets is not None
-            return None, self.losses(logits, targets)
-        return self.upsample(logits), {}
 
     def layers(self, features: dict[str, Tensor]) -> Tensor:
         """(B, C, h, w) logits, in fp32."""
@@ -105,23 +87,3 @@ class DeformableSemSegHead(nn.Module):
         for level in others:
             logits = logits + F.interpolate(level, finest.shape[2:], mode="bilinear")
         return logits
-
-    def upsample(self, logits: Tensor) -> Tensor:
-        return F.interpolate(logits.contiguous(), scale_factor=self.common_stride, mode="bilinear")
-
-    def losses(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        """Cross-entropy against (B, H, W) targets."""
-        # Upsampling is most of the cost, and is wasted on an image with no labels.
-        labelled = (targets != self.ignore_value).flatten(1).any(1)
-        loss = cross_entropy(self.upsample(logits[labelled]), targets[labelled], self.ignore_value)
-        return {"loss_sem_seg": self.loss_weight * loss}
-
-    def roi_loss(self, logits: Tensor, targets: Tensor, boxes: list[Boxes]) -> Tensor:
-        """Cross-entropy on equal-sized crops of the boxes, so that small things count as much."""
-        boxes = [image[torch.randperm(len(image))[:_MAX_ROIS]] for image in boxes]
-        crops = [
-            crop_labels(labels, image_boxes.tensor, _ROI_SIDE)
-            for labels, image_boxes in zip(targets, boxes, strict=True)
-        ]
-        cells = self.roi_pooler([logits], boxes).permute(0, 2, 3, 1).flatten(0, 2)
-        return cross_entropy(cells, torch.cat(crops).flatten(), self.ignore_value)

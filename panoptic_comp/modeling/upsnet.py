@@ -1,5 +1,6 @@
-"""The one meta-architecture. UPSNet and the thesis's model differ in the heads they name."""
+"""The one meta-architecture. The papers' models differ in the heads that they name."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,30 +13,33 @@ from detectron2.modeling import (
     build_roi_heads,
     build_sem_seg_head,
 )
-from detectron2.modeling.postprocessing import sem_seg_postprocess
-from detectron2.structures import ImageList, Instances
-from torch import Tensor, nn
+from detectron2.structures import ImageList
+from torch import Tensor
 
+from panoptic_comp.config import merges_things
 from panoptic_comp.errors import UserError
-from panoptic_comp.fusion.instances import pasted_instances
-from panoptic_comp.fusion.panoptic_head import PanopticHead
-from panoptic_comp.modeling.losses import cross_entropy
-from panoptic_comp.modeling.panoptic_loss import (
-    IGNORE,
-    panoptic_logits,
-    panoptic_targets,
-    sample_kept,
-)
-from panoptic_comp.modeling.roi_heads import UPSNetROIHeads
-from panoptic_comp.modeling.semantic_head import DeformableSemSegHead
+from panoptic_comp.modeling.fpn_semantic_head import FPNSemanticHead
+from panoptic_comp.modeling.mergers import Merger, build_merger, count_stuff
+from panoptic_comp.modeling.occlusion_heads import OcclusionHeads
+from panoptic_comp.modeling.outputs import dense_outputs
+from panoptic_comp.modeling.panoptic_loss import panoptic_loss
+from panoptic_comp.modeling.roi_heads import UPSNetCascadeROIHeads, UPSNetROIHeads
+from panoptic_comp.modeling.semantic_losses import SemanticHead
 from panoptic_comp.structures import Evidence, Size
 
 Inputs = list[dict[str, Any]]
 
+# Ours take the place of these stock heads, and load their weights.
+_STAND_INS: dict[str, Any] = {
+    "StandardROIHeads": UPSNetROIHeads,
+    "CascadeROIHeads": UPSNetCascadeROIHeads,
+    "SemSegFPNHead": FPNSemanticHead,
+}
+
 
 @META_ARCH_REGISTRY.register()
 class UPSNet(GeneralizedRCNN):
-    """Mask R-CNN and a semantic head over all classes, joined by a parameter-free panoptic head.
+    """Mask R-CNN and a semantic head, joined by UPSNet's panoptic head or by the greedy merge.
 
     Without thing classes it has no instance heads. Without stuff classes it has no semantic head:
     with no background to learn, that head would see a thing in every pixel.
@@ -45,8 +49,12 @@ class UPSNet(GeneralizedRCNN):
     def __init__(
         self,
         *,
-        sem_seg_head: DeformableSemSegHead | None,
-        panoptic_head: PanopticHead,
+        num_things: int,
+        sem_seg_head: SemanticHead | None,
+        merger: Merger,
+        merged_things: bool = False,
+        occlusion_heads: OcclusionHeads | None = None,
+        trains_only_orders: bool = False,
         keep_fraction: float = 0.7,
         roi_loss_weight: float = 0.04,
         panoptic_loss_weight: float = 0.1,
@@ -54,86 +62,103 @@ class UPSNet(GeneralizedRCNN):
     ) -> None:
         """
         Args:
+            merged_things: the semantic head has one channel for all things, then the stuff.
+            trains_only_orders: all but `occlusion_heads` is frozen.
             keep_fraction: the share of instances that the panoptic loss gives a channel.
             kwargs: as for `GeneralizedRCNN`, with `UPSNetROIHeads` or a subclass.
         """
         super().__init__(**kwargs)
+        self.num_things = num_things
         self.sem_seg_head = sem_seg_head
-        self.panoptic_head = panoptic_head
+        self.merger = merger
+        self.merged_things = merged_things
+        self.occlusion_heads = occlusion_heads
+        self.trains_only_orders = trains_only_orders
         self.keep_fraction = keep_fraction
         self.roi_loss_weight = roi_loss_weight
         self.panoptic_loss_weight = panoptic_loss_weight
+        if trains_only_orders:
+            if occlusion_heads is None:
+                raise UserError("FREEZE_MODEL leaves nothing to train. Set OCCLUSION.HEADS too.")
+            self.requires_grad_(False)
+            occlusion_heads.requires_grad_(True)
+            self.train()
         # Detectron2's checkpointer only warns when weights do not fit.
         self.unloaded_keys: list[str] = []
         self.register_load_state_dict_post_hook(_note_unloaded)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        ours = cfg.PANOPTIC_COMP
-        if not ours.CLASSES.NAMES:
+        ours, model, merged_things = cfg.PANOPTIC_COMP, cfg.MODEL, merges_things(cfg)
+        if model.META_ARCHITECTURE == "UPSNet" and not ours.CLASSES.NAMES:
             raise UserError(
                 "The config has no classes. Get it from panoptic_comp.load_config, or call "
                 "panoptic_comp.configure_datasets(cfg) before building the model."
             )
-        num_things = ours.CLASSES.NUM_THINGS
-        has_stuff = len(ours.CLASSES.NAMES) > num_things
+        num_things = model.ROI_HEADS.NUM_CLASSES
         backbone = build_backbone(cfg)
         shapes = backbone.output_shape()
-        roi_heads = build_roi_heads(cfg, shapes) if num_things else None
-        sem_seg_head = build_sem_seg_head(cfg, shapes) if has_stuff else None
+        roi_heads = sem_seg_head = occlusion_heads = None
+        if num_things:
+            roi_heads = _STAND_INS.get(model.ROI_HEADS.NAME, build_roi_heads)(cfg, shapes)
+        if count_stuff(cfg) or merged_things:
+            sem_seg_head = _STAND_INS.get(model.SEM_SEG_HEAD.NAME, build_sem_seg_head)(cfg, shapes)
+        if num_things and ours.OCCLUSION.HEADS:
+            occlusion_heads = OcclusionHeads(cfg, shapes)
         if not (
             isinstance(roi_heads, UPSNetROIHeads | None)
-            and isinstance(sem_seg_head, DeformableSemSegHead | None)
-            and cfg.MODEL.MASK_ON
+            and isinstance(sem_seg_head, SemanticHead | None)
+            and model.MASK_ON
         ):
             raise UserError(
-                "UPSNet needs MODEL.MASK_ON True, MODEL.SEM_SEG_HEAD.NAME DeformableSemSegHead, "
-                "and MODEL.ROI_HEADS.NAME UPSNetROIHeads or CompositionalROIHeads."
+                f"{model.META_ARCHITECTURE} needs MODEL.MASK_ON True, and RoI and semantic heads "
+                f"that are ours or among: {', '.join(_STAND_INS)}."
             )
         return {
+            "num_things": num_things,
             "backbone": backbone,
             "proposal_generator": build_proposal_generator(cfg, shapes) if num_things else None,
             "roi_heads": roi_heads,
             "sem_seg_head": sem_seg_head,
-            "panoptic_head": PanopticHead(
-                num_things,
-                score_thresh=ours.PANOPTIC_HEAD.SCORE_THRESH,
-                nms_thresh=ours.PANOPTIC_HEAD.NMS_THRESH,
-                overlap_thresh=ours.PANOPTIC_HEAD.OVERLAP_THRESH,
-                min_stuff_area=ours.PANOPTIC_HEAD.MIN_STUFF_AREA,
-            ),
+            "merger": build_merger(cfg),
+            "merged_things": merged_things,
+            "occlusion_heads": occlusion_heads,
+            "trains_only_orders": ours.OCCLUSION.FREEZE_MODEL,
             "keep_fraction": ours.PANOPTIC_HEAD.KEEP_FRACTION,
-            "roi_loss_weight": ours.LOSS_WEIGHTS.SEMANTIC_ROI,
-            "panoptic_loss_weight": ours.LOSS_WEIGHTS.PANOPTIC,
+            "roi_loss_weight": 0 if merged_things else ours.LOSS_WEIGHTS.SEMANTIC_ROI,
+            "panoptic_loss_weight": 0 if merged_things else ours.LOSS_WEIGHTS.PANOPTIC,
             "input_format": cfg.INPUT.FORMAT,
-            "pixel_mean": cfg.MODEL.PIXEL_MEAN,
-            "pixel_std": cfg.MODEL.PIXEL_STD,
+            "pixel_mean": model.PIXEL_MEAN,
+            "pixel_std": model.PIXEL_STD,
         }
+
+    def train(self, mode: bool = True) -> "UPSNet":
+        super().train(mode and not self.trains_only_orders)
+        self.training = mode
+        return self
 
     def forward(self, batched_inputs: Inputs) -> dict[str, Tensor] | Inputs:
         """Losses in training; else `instances`, `sem_seg` and `panoptic_seg` for each image."""
         return self._losses(batched_inputs) if self.training else self.inference(batched_inputs)
 
     def inference(self, batched_inputs: Inputs) -> Inputs:
-        return [self._dense_outputs(evidence) for evidence in self.evidence(batched_inputs)]
+        return [
+            dense_outputs(evidence, self.merger(evidence), self.num_things, self.merged_things)
+            for evidence in self.evidence(batched_inputs)
+        ]
 
     @torch.no_grad()
     def evidence(self, batched_inputs: Inputs) -> list[Evidence]:
         """The network's beliefs, with nothing at the size of the original images."""
-        if self.unloaded_keys:
-            raise UserError(
-                f"The weights do not fit the config: {len(self.unloaded_keys)} tensors, such as "
-                f"{self.unloaded_keys[0]}, are missing or have another shape. "
-                "Use load_config(RUN_FOLDER), or set MODEL.WEIGHTS to this model's checkpoint."
-            )
+        _check_loaded(self.unloaded_keys)
         images = self.preprocess_image(batched_inputs)
-        features = self.backbone(images.tensor)
-        if self.sem_seg_head is None:
-            semantic = images.tensor.new_zeros(len(images), self.panoptic_head.num_things, 1, 1)
+        features, semantic = self._features(images)
+        if self.sem_seg_head is None or semantic is None:
+            semantic = images.tensor.new_zeros(len(images), self.num_things, 1, 1)
             stride = max(images.tensor.shape[2:])
         else:
-            semantic, stride = self.sem_seg_head.layers(features), self.sem_seg_head.common_stride
-        return [
+            stride = self.sem_seg_head.common_stride
+        beliefs = [
             Evidence(*detections, logits, stride, size, original_size(inputs, size))
             for detections, logits, size, inputs in zip(
                 self._detect(images, features),
@@ -143,6 +168,16 @@ class UPSNet(GeneralizedRCNN):
                 strict=True,
             )
         ]
+        if self.occlusion_heads is not None:
+            for index, one in enumerate(beliefs):
+                own = {name: level[index : index + 1] for name, level in features.items()}
+                beliefs[index] = replace(one, verdicts=self.occlusion_heads(own, one))
+        return beliefs
+
+    def _features(self, images: ImageList) -> tuple[dict[str, Tensor], Tensor | None]:
+        """The pyramid, and the semantic logits."""
+        features = self.backbone(images.tensor)
+        return features, None if self.sem_seg_head is None else self.sem_seg_head.layers(features)
 
     def _detect(
         self, images: ImageList, features: dict[str, Tensor]
@@ -160,41 +195,25 @@ class UPSNet(GeneralizedRCNN):
             for image, logits in zip(found, masks, strict=True)
         ]
 
-    def _dense_outputs(self, evidence: Evidence) -> dict[str, Any]:
-        panoptic = self.panoptic_head(evidence)
-        segments_info = [
-            {
-                "id": segment.id,
-                "category_id": segment.category,
-                "isthing": segment.category < self.panoptic_head.num_things,
-                **({} if segment.score is None else {"score": segment.score}),
-            }
-            for segment in panoptic.segments
-        ]
-        semantic = nn.functional.interpolate(
-            evidence.semantic_logits[None].contiguous(),
-            scale_factor=evidence.semantic_stride,
-            mode="bilinear",
-        )[0]
-        return {
-            "instances": pasted_instances(evidence, evidence.original_size),
-            "sem_seg": sem_seg_postprocess(semantic, evidence.input_size, *evidence.original_size),
-            "panoptic_seg": (torch.from_numpy(panoptic.ids).to(self.device), segments_info),
-        }
-
     def _losses(self, batched_inputs: Inputs) -> dict[str, Tensor]:
         if "sem_seg" not in batched_inputs[0]:
             raise UserError("UPSNet trains on batches from panoptic_comp.build_train_loader(cfg).")
+        if self.trains_only_orders:
+            _check_loaded([key for key in self.unloaded_keys if "occlusion_heads." not in key])
         self.unloaded_keys = []  # what no checkpoint brought is now being trained
         images = self.preprocess_image(batched_inputs)
-        features = self.backbone(images.tensor)
+        features, semantic = self._features(images)
         truth = [inputs["instances"].to(self.device) for inputs in batched_inputs]
         losses: dict[str, Tensor] = {}
         if self.roi_heads is not None:
-            proposals, proposal_losses = self.proposal_generator(images, features, truth)
-            losses |= proposal_losses | self.roi_heads(images, features, proposals, truth)[1]
+            proposals, losses = self.proposal_generator(images, features, truth)
+            if self.occlusion_heads is not None:
+                losses |= self.occlusion_heads.losses(features, proposals, truth, self.roi_heads)
+            if self.trains_only_orders:
+                return losses
+            losses |= self.roi_heads(images, features, proposals, truth)[1]
         head = self.sem_seg_head
-        if head is None:
+        if head is None or semantic is None:
             return losses
 
         labels = ImageList.from_tensors(
@@ -202,41 +221,43 @@ class UPSNet(GeneralizedRCNN):
             self.backbone.size_divisibility,
             head.ignore_value,
         ).tensor
-        semantic = head.layers(features)
         losses |= head.losses(semantic, labels)
         if self.roi_heads is not None and self.roi_loss_weight:
             loss = head.roi_loss(semantic, labels, [image.gt_boxes for image in truth])
             losses["loss_sem_seg_roi"] = self.roi_loss_weight * loss
         if self.roi_heads is not None and self.panoptic_loss_weight:
-            loss = self._panoptic_loss(features, semantic, labels, truth)
+            loss = panoptic_loss(
+                self.roi_heads, features, semantic, labels, truth, self.keep_fraction
+            )
             losses["loss_panoptic"] = self.panoptic_loss_weight * loss
         return losses
 
-    def _panoptic_loss(
-        self, features: dict[str, Tensor], semantic: Tensor, labels: Tensor, truth: list[Instances]
-    ) -> Tensor:
-        """Averaged over the batch's labelled pixels. Each image has its own channels."""
-        num_things = self.panoptic_head.num_things
-        num_stuff = semantic.shape[1] - num_things
-        stride = labels.shape[1] // semantic.shape[2]
-        kept = [sample_kept(len(image), self.keep_fraction, self.device) for image in truth]
-        boxes = [image.gt_boxes[rows] for image, rows in zip(truth, kept, strict=True)]
-        classes = [image.gt_classes[rows] for image, rows in zip(truth, kept, strict=True)]
-        masks = self.roi_heads.mask_logits(features, boxes, classes)
-        total, pixels = semantic.new_zeros(()), semantic.new_zeros(())
-        for i, image_semantic in enumerate(semantic):
-            logits = panoptic_logits(
-                image_semantic, boxes[i].tensor / stride, classes[i], masks[i], num_things
-            )
-            targets = panoptic_targets(labels[i], truth[i], kept[i], stride, num_things, num_stuff)
-            labelled = (targets != IGNORE).sum()
-            total = total + labelled * cross_entropy(logits[None], targets[None], IGNORE)
-            pixels = pixels + labelled
-        return total / pixels.clamp(min=1)
+
+@META_ARCH_REGISTRY.register()
+class FusedPanopticFPN(UPSNet):
+    """Detectron2's `PanopticFPN` with the greedy merge. Its config and checkpoints fit as is."""
+
+    def evidence(self, batched_inputs: Inputs) -> list[Evidence]:
+        """Semantic logits go by way of the input's size, as the stock model's do."""
+        assert self.sem_seg_head is not None
+        upsample = self.sem_seg_head.upsample
+        return [
+            replace(one, semantic_logits=upsample(one.semantic_logits[None])[0], semantic_stride=1)
+            for one in super().evidence(batched_inputs)
+        ]
 
 
 def original_size(inputs: dict[str, Any], input_size: Size) -> Size:
     return inputs.get("height", input_size[0]), inputs.get("width", input_size[1])
+
+
+def _check_loaded(unloaded_keys: list[str]) -> None:
+    if unloaded_keys:
+        raise UserError(
+            f"The weights do not fit the config: {len(unloaded_keys)} tensors, such as "
+            f"{unloaded_keys[0]}, are missing or have another shape. "
+            "Use load_config(RUN_FOLDER), or set MODEL.WEIGHTS to this model's checkpoint."
+        )
 
 
 def _note_unloaded(model: UPSNet, incompatible: Any) -> None:

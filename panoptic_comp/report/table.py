@@ -55,6 +55,22 @@ def format_comparison(first: Results, second: Results, differences: Results) -> 
     return text
 
 
+def format_trials(trials: Sequence[Results]) -> str:
+    """The steps of a calibration."""
+    rows = [
+        [
+            trial["step"],
+            f"{trial['PQ']:.2f}",
+            f"{trial['gain']:+.2f}",
+            f"{trial['low']:+.2f} to {trial['high']:+.2f}",
+            "kept" if trial["kept"] else "left out",
+        ]
+        for trial in trials
+    ]
+    rows[0][2:] = ["", "", ""]
+    return "\n".join(_aligned([["On held-out images", "PQ", "gain", "95% interval", ""], *rows]))
+
+
 def _diagnosis(results: Results) -> list[str]:
     if not results["occlusion"]["all"]["count"]:
         return []

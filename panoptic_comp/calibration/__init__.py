@@ -1,0 +1,1 @@
+"""Fitting fusion's settings to labelled images."""

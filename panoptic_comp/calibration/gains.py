@@ -1,0 +1,33 @@
+"""The gain in PQ between two sets of counts on the same images, with its noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from panoptic_comp.evaluation.comparison import RESAMPLES
+from panoptic_comp.evaluation.quality import panoptic_quality
+
+
+@dataclass(frozen=True)
+class Gain:
+    PQ: float
+    gain: float
+    low: float  # the 95% interval of the gain
+    high: float
+    standard_error: float
+
+    @property
+    def helps(self) -> bool:
+        """The best of several useless settings also gains a little, so 0 is too low a bar."""
+        return self.gain > self.standard_error + 1e-9
+
+
+def measure_gain(before: np.ndarray, after: np.ndarray, classes: slice = slice(None)) -> Gain:
+    """By a paired bootstrap over (images, classes, 6) counts."""
+    count = len(before)
+    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+    weights = np.vstack([np.ones(count), draws])
+    old, new = (panoptic_quality(np.tensordot(weights, c[:, classes], 1)) for c in (before, after))
+    observed, *resampled = (new - old).tolist()
+    low, high = np.percentile(resampled, [2.5, 97.5]).tolist()
+    return Gain(float(new[0]), observed, low, high, float(np.std(resampled)))
