@@ -18,19 +18,27 @@ from panoptic_comp.config import add_panoptic_comp_config
 from panoptic_comp.data.catalog import register_dataset
 from panoptic_comp.engine.configs import load_config
 from panoptic_comp.engine.datasets import build_train_loader, configure_datasets
+from panoptic_comp.engine.ensemble import PanopticEnsemble
 from panoptic_comp.engine.mixture_fitting import fit_mixture
 from panoptic_comp.engine.training import train
 from panoptic_comp.errors import UserError
 from panoptic_comp.modeling import (
     CompositionalROIHeads,
+    DeformableSemSegFPNHead,
     DeformableSemSegHead,
+    FusedPanopticFPN,
+    HybridTaskCascadeROIHeads,
     SubjectAttentionMaskHead,
     UPSNet,
 )
 
 __all__ = [
     "CompositionalROIHeads",
+    "DeformableSemSegFPNHead",
     "DeformableSemSegHead",
+    "FusedPanopticFPN",
+    "HybridTaskCascadeROIHeads",
+    "PanopticEnsemble",
     "SubjectAttentionMaskHead",
     "UPSNet",
     "UserError",

@@ -5,6 +5,7 @@ from detectron2.config import CfgNode
 from panoptic_comp.structures import Categories
 
 FORMAT_VERSION = 1
+ENSEMBLE = "PanopticEnsemble"
 
 
 def add_panoptic_comp_config(cfg: CfgNode) -> None:
@@ -63,6 +64,8 @@ def add_panoptic_comp_config(cfg: CfgNode) -> None:
     ours.SEMANTIC_HEAD = CfgNode()
     # Widths of the deformable convs that the pyramid's levels share.
     ours.SEMANTIC_HEAD.CONV_DIMS = (256, 128, 128)
+    # PanopticFPN's layout, with one channel for all things, in place of one for every class.
+    ours.SEMANTIC_HEAD.MERGED_THINGS = False
 
     ours.PANOPTIC_HEAD = CfgNode()
     # The share of instances kept in training; the others teach the unknown class.
@@ -84,6 +87,12 @@ def add_panoptic_comp_config(cfg: CfgNode) -> None:
     ours.FUSION.ORDER = ""
     # Unknown erasing: stuff of a lower mean probability becomes void. The report takes 0.5.
     ours.FUSION.ERASE_BELOW = 0.0
+
+    # For predicting and evaluating with a run folder: further runs with the same classes.
+    ours.ENSEMBLE = CfgNode()
+    ours.ENSEMBLE.RUNS = []
+    # If any are named, stuff comes only from these, and the others give only things.
+    ours.ENSEMBLE.STUFF_RUNS = []
 
     ours.OCCLUSION = CfgNode()
     # The learned orders to train: any of "SRM", "OCFusion" and "OCFusion+".
@@ -132,6 +141,8 @@ def add_panoptic_comp_config(cfg: CfgNode) -> None:
     ours.LOSS_WEIGHTS.SUBJECT_ATTENTION = 1.0
     ours.LOSS_WEIGHTS.SEMANTIC_ROI = 0.04
     ours.LOSS_WEIGHTS.PANOPTIC = 0.1
+    # Of each stage of the Hybrid Task Cascade.
+    ours.LOSS_WEIGHTS.STAGES = (1.0, 0.5, 0.25)
 
     # The trained model that the mixture's features come from.
     ours.BASELINE = CfgNode()
@@ -167,7 +178,24 @@ def set_categories(cfg: CfgNode, categories: Categories) -> None:
 
 def merges_things(cfg: CfgNode) -> bool:
     """Whether the semantic head has PanopticFPN's layout: index 0 for all things, then stuff."""
-    return bool(cfg.MODEL.META_ARCHITECTURE != "UPSNet")
+    is_stock = cfg.MODEL.META_ARCHITECTURE not in ("UPSNet", ENSEMBLE)
+    return is_stock or bool(cfg.PANOPTIC_COMP.SEMANTIC_HEAD.MERGED_THINGS)
+
+
+def count_stuff(cfg: CfgNode) -> int:
+    thing_channels = 1 if merges_things(cfg) else cfg.MODEL.ROI_HEADS.NUM_CLASSES
+    return int(cfg.MODEL.SEM_SEG_HEAD.NUM_CLASSES - thing_channels)
+
+
+def has_semantic_head(cfg: CfgNode) -> bool:
+    """In one of our meta-architectures."""
+    name = cfg.MODEL.META_ARCHITECTURE
+    return name == "FusedPanopticFPN" or (name == "UPSNet" and count_stuff(cfg) > 0)
+
+
+def resizes_by_itself(cfg: CfgNode) -> bool:
+    """Whether the model wants its test images at their own size."""
+    return bool(cfg.TEST.AUG.ENABLED or cfg.MODEL.META_ARCHITECTURE == ENSEMBLE)
 
 
 def trains_on_uncut_masks(cfg: CfgNode) -> bool:

@@ -22,4 +22,7 @@ SOLVER:
   BASE_LR: 0.02
   MAX_ITER: 12000
   STEPS: [9000]
+TEST:
+  AUG:
+    MIN_SIZES: [768, 1024, 1280]
 OUTPUT_DIR: output/cityscapes/upsnet_R50

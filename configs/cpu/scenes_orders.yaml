@@ -1,8 +1,11 @@
-# UPSNet on overlapping masks, with all three learned orders.
-_BASE_: scenes_upsnet.yaml
+# The three learned orders, on top of a trained scenes_htc.yaml.
+_BASE_: scenes_htc.yaml
+MODEL:
+  WEIGHTS: output/scenes_htc/model_final.pth
 PANOPTIC_COMP:
-  DATA:
-    UNCUT_MASKS: True
   OCCLUSION:
     HEADS: [SRM, OCFusion, OCFusion+]
+    FREEZE_MODEL: True
+SOLVER:
+  MAX_ITER: 500
 OUTPUT_DIR: output/scenes_orders

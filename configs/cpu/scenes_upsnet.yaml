@@ -19,4 +19,8 @@ INPUT:
 SOLVER:
   IMS_PER_BATCH: 2
   MAX_ITER: 1500
+TEST:
+  AUG:
+    MIN_SIZES: [288, 384, 480]
+    MAX_SIZE: 640
 OUTPUT_DIR: output/scenes_upsnet

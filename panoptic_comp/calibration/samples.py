@@ -14,7 +14,7 @@ from panoptic_comp.data.dataset import Record
 from panoptic_comp.data.labels import has_uncut_masks, read_panoptic, read_uncut_masks
 from panoptic_comp.evaluation.matching import match
 from panoptic_comp.evaluation.quality import count_image
-from panoptic_comp.fusion.calibration_file import Calibration
+from panoptic_comp.fusion.calibration_file import Calibration, RunWeights
 from panoptic_comp.fusion.collage import Collage
 from panoptic_comp.fusion.greedy import GreedyMerge
 from panoptic_comp.structures import Categories, Panoptic
@@ -25,6 +25,8 @@ FOLDS = 5
 class Sample(NamedTuple):
     truth: Panoptic
     collage: Collage
+    # An ensemble's, with semantic weights that were fitted without this image's fold.
+    weighted: Collage | None
 
 
 class Samples:
@@ -44,6 +46,8 @@ class Samples:
         self.limits = limits
         self.pairs: list[np.ndarray] = []
         self.own_counts: list[np.ndarray] = []
+        # An ensemble's semantic weights, as they were fitted on all the images.
+        self.ensemble: Sequence[RunWeights] = ()
         self.has_confidence = self.has_uncut_masks = False
         self._packed: list[bytes] = []
 
@@ -54,7 +58,13 @@ class Samples:
     def folds(self) -> np.ndarray:
         return np.arange(len(self)) % FOLDS
 
-    def add(self, record: Record, collage: Collage, own: Panoptic | None = None) -> None:
+    def add(
+        self,
+        record: Record,
+        collage: Collage,
+        own: Panoptic | None = None,
+        weighted: Collage | None = None,
+    ) -> None:
         """`own` is what the model's own merger made of the image."""
         truth = read_panoptic(record)
         if own is not None:
@@ -62,7 +72,7 @@ class Samples:
         self.has_confidence = collage.confidence is not None
         self.has_uncut_masks = has_uncut_masks(record)
         self.pairs.append(self._pairs(record, truth, collage))
-        self._packed.append(zlib.compress(pickle.dumps(Sample(truth, collage)), 1))
+        self._packed.append(zlib.compress(pickle.dumps(Sample(truth, collage, weighted)), 1))
 
     def _pairs(self, record: Record, truth: Panoptic, collage: Collage) -> np.ndarray:
         things = self.categories.num_things
@@ -77,8 +87,11 @@ class Samples:
         """Each image's fold and (variants, classes, 6) counts. A variant has settings by fold."""
         mergers = [[self._merger(settings) for settings in variant] for variant in variants]
         for fold, packed in zip(self.folds, tqdm(self._packed, title, unit="image"), strict=True):
-            truth, collage = pickle.loads(zlib.decompress(packed))
-            merged = (variant[fold].merge(collage) for variant in mergers)
+            truth, collage, weighted = pickle.loads(zlib.decompress(packed))
+            merged = (
+                merger[fold].merge(weighted if variant[fold].ensemble else collage)
+                for merger, variant in zip(mergers, variants, strict=True)
+            )
             yield fold, np.stack([self._count(truth, panoptic) for panoptic in merged])
 
     def _merger(self, settings: Calibration) -> GreedyMerge:

@@ -43,6 +43,9 @@ class Search:
             shared, by_class = propose_thresholds(samples, self.fits)
             self._try({f"threshold {shared[-1].score_threshold:g}": shared})
             self._try({"class thresholds": by_class})
+        if samples.ensemble:
+            weighted = [replace(fit, ensemble=samples.ensemble) for fit in self.fits]
+            self._try({"semantic weights": weighted})
         if samples.has_confidence:
             erasing = propose_erasing(samples, self.fits)
             self._try({f"erasing below {erasing[-1].erase_below:g}": erasing})

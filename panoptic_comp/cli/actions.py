@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from detectron2.config import CfgNode
+
 from panoptic_comp.config import categories_of
 from panoptic_comp.data.checks import check_everything
 from panoptic_comp.data.coco_json import Kinds
@@ -65,7 +67,14 @@ def run_train(args: argparse.Namespace) -> None:
 
 
 def run_predict(args: argparse.Namespace) -> None:
-    predict_files(load_config(args.model, args.opts), args.images, args.out)
+    predict_files(_model_config(args), args.images, args.out)
+
+
+def _model_config(args: argparse.Namespace) -> CfgNode:
+    (first, *others), overrides = args.model, list(args.opts)
+    for key, runs in (("RUNS", others), ("STUFF_RUNS", args.stuff_model)):
+        overrides += [f"PANOPTIC_COMP.ENSEMBLE.{key}", runs] if runs else []
+    return load_config(first, overrides)
 
 
 def run_evaluate(args: argparse.Namespace) -> None:
@@ -134,13 +143,14 @@ def run_calibrate(args: argparse.Namespace) -> None:
         raise UserError(
             "--model needs --images. --semantic and --min-stuff-area go with --results."
         )
-    cfg = load_config(args.model, args.opts)
+    cfg = _model_config(args)
     dataset = labelled_images(_truth(args), args.max_images, categories_of(cfg))
     print(calibrate_model(cfg, dataset, args.out))
 
 
 def run_parts(args: argparse.Namespace) -> None:
-    cfg, out = load_config(args.model, args.opts), args.out or args.model
+    cfg = load_config(args.model, [*args.opts, "TEST.AUG.ENABLED", False])
+    out = args.out or args.model
     if args.images:
         photos = list(find_photos(args.images, out).values())
     else:

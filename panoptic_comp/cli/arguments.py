@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from detectron2.engine import default_argument_parser
 
@@ -58,10 +59,15 @@ def _parser() -> argparse.ArgumentParser:
         add_help=False,
     ).set_defaults(run=actions.run_train)
 
+    runs: dict[str, Any] = {"action": "append", "metavar": "RUN"}
+    model = {**runs, "help": "a training run's folder; repeat it for an ensemble"}
+    stuff_model = {**runs, "help": "take the stuff from this run, and only things from --model"}
+
     predict = command("predict", actions.run_predict, "Write COCO panoptic files and overlays.")
     predict.add_argument("images", nargs="+", type=Path, metavar="IMAGE_OR_DIR")
     predict.add_argument("--out", required=True, type=Path, metavar="DIR")
-    predict.add_argument("--model", required=True, metavar="RUN", help="a training run's folder")
+    predict.add_argument("--model", required=True, **model)
+    predict.add_argument("--stuff-model", **stuff_model)
     add_overrides(predict)
 
     def add_scoring(subparser: argparse.ArgumentParser) -> None:
@@ -122,8 +128,9 @@ def _parser() -> argparse.ArgumentParser:
     add_path("truth", metavar="LABELS.json", help="of images that the model did not train on")
     add_path("--out", required=True, metavar="FILE.json")
     subject = calibrate.add_mutually_exclusive_group(required=True)
-    subject.add_argument("--model", metavar="RUN")
+    subject.add_argument("--model", **model)
     subject.add_argument("--results", type=Path, metavar="INSTANCES.json", help="COCO results")
+    calibrate.add_argument("--stuff-model", **stuff_model)
     add_path("--images", metavar="DIR", help="the photographs, for a model")
     add_path("--gt-masks", metavar="DIR", help="the true PNGs")
     add_path("--instances", metavar="FILE", help="overlapping annotations, for occlusion pairs")

@@ -10,7 +10,7 @@ from detectron2.data import transforms as T
 from detectron2.data.detection_utils import build_augmentation
 from detectron2.structures import Boxes, Instances
 
-from panoptic_comp.config import merges_things, trains_on_uncut_masks
+from panoptic_comp.config import merges_things, resizes_by_itself, trains_on_uncut_masks
 from panoptic_comp.data.dataset import Record
 from panoptic_comp.data.images import colors_to_ids, ids_to_colors
 from panoptic_comp.data.labels import read_labelled_photo, read_panoptic, read_uncut_masks
@@ -18,7 +18,7 @@ from panoptic_comp.data.masks import SegmentMasks, tight_boxes
 from panoptic_comp.structures import Segment
 
 
-class _AtLeastOnePixel(T.Augmentation):
+class AtLeastOnePixel(T.Augmentation):
     """Detectron2's resize rounds the short side of a very thin image down to nothing."""
 
     def __init__(self, resize: T.Augmentation) -> None:
@@ -65,7 +65,9 @@ class PanopticMapper:
     @classmethod
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
         augmentations = build_augmentation(cfg, is_train)
-        augmentations[0] = _AtLeastOnePixel(augmentations[0])
+        augmentations[0] = AtLeastOnePixel(augmentations[0])
+        if resizes_by_itself(cfg) and not is_train:
+            augmentations = []
         if is_train and cfg.INPUT.CROP.ENABLED:
             augmentations.insert(0, T.RandomCrop(cfg.INPUT.CROP.TYPE, cfg.INPUT.CROP.SIZE))
         return {

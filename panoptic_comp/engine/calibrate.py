@@ -1,21 +1,25 @@
 """Calibrating a model or its result files on labelled images."""
 
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from detectron2.config import CfgNode
-from tqdm import tqdm
+from torch import Tensor
+from tqdm import tqdm, trange
 
-from panoptic_comp.calibration.samples import Samples
+from panoptic_comp.calibration.ensemble_weights import fit_weights, sample_pixels
+from panoptic_comp.calibration.samples import FOLDS, Samples
 from panoptic_comp.calibration.search import Search
 from panoptic_comp.config import categories_of
 from panoptic_comp.data.dataset import Dataset
 from panoptic_comp.data.instances_file import with_uncut_masks
-from panoptic_comp.data.labels import Source, with_classes
+from panoptic_comp.data.labels import Source, read_panoptic, with_classes
 from panoptic_comp.data.mapper import PanopticMapper
-from panoptic_comp.engine.checkpoints import Checkpoint
+from panoptic_comp.engine.ensemble import PanopticEnsemble
 from panoptic_comp.engine.fuse import ResultCollages
 from panoptic_comp.engine.inference import Segmenter, load_model
 from panoptic_comp.errors import UserError
@@ -43,16 +47,47 @@ def labelled_images(source: Source, limit: int, categories: Categories | None = 
 
 
 def model_samples(cfg: CfgNode, dataset: Dataset) -> Samples:
-    """Runs the model once over the images."""
+    """Runs the model once over the images; an ensemble twice, first for its semantic weights."""
     categories, occlusion = categories_of(cfg), cfg.PANOPTIC_COMP.OCCLUSION
-    segmenter = Segmenter(load_model(cfg, Checkpoint(cfg.MODEL.WEIGHTS)))
+    model = load_model(cfg)
     samples = Samples(categories, occlusion.HEADS, occlusion.MIN_OVERLAP, **merge_limits(cfg))
     stuff = range(categories.num_things, len(categories))
     mapper = PanopticMapper(cfg, is_train=False)
-    for record in tqdm(dataset.records, "Predicting", unit="image"):
-        ((evidence, own),) = segmenter([mapper(record)])
-        samples.add(record, collage_of(evidence, stuff, with_confidence=True), own)
+    weights = []
+    if isinstance(model, PanopticEnsemble) and len(model.stuff_runs) > 1 and stuff:
+        weights = _semantic_weights(model, mapper, dataset)
+        samples.ensemble = model.describe(weights[-1])
+    for number, record in enumerate(tqdm(dataset.records, "Predicting", unit="image")):
+        weighted = None
+        if weights:
+            opinions = list(model.opinions(mapper(record)))
+            evidence = model.pool(opinions, model.equal_weights())
+            own = model.merger(evidence)
+            weighted = collage_of(model.pool(opinions, weights[number % FOLDS]), stuff, True)
+        else:
+            ((evidence, own),) = Segmenter(model)([mapper(record)])
+        samples.add(record, collage_of(evidence, stuff, with_confidence=True), own, weighted)
     return samples
+
+
+def _semantic_weights(
+    model: PanopticEnsemble, mapper: PanopticMapper, dataset: Dataset
+) -> list[Tensor]:
+    """Fitted without each fold in turn, and last on all the images."""
+    channels = np.arange(len(dataset.categories))
+    if model.merged_things:
+        channels = (channels - model.num_things + 1).clip(min=0)
+    pixels = []
+    for record in tqdm(dataset.records, "Sampling logits", unit="image"):
+        opinions = islice(model.opinions(mapper(record)), len(model.stuff_runs))
+        pixels.append(
+            sample_pixels([o.evidence for o in opinions], read_panoptic(record), channels)
+        )
+    weights = []
+    for fold in trange(FOLDS + 1, desc="Fitting semantic weights", unit="fit"):
+        seen = [image for number, image in enumerate(pixels) if number % FOLDS != fold]
+        weights.append(fit_weights(*map(torch.cat, zip(*seen, strict=True))))
+    return weights
 
 
 def result_samples(

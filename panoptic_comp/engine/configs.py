@@ -11,11 +11,13 @@ from detectron2.config import CfgNode, get_cfg
 from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 
 from panoptic_comp.config import (
+    ENSEMBLE,
     FORMAT_VERSION,
     add_panoptic_comp_config,
     asks_for_greedy_merge,
     categories_of,
     merges_things,
+    resizes_by_itself,
     set_categories,
 )
 from panoptic_comp.data.catalog import register_classes
@@ -39,8 +41,10 @@ def load_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
     cfg = read_config(source, overrides)
     if not cfg.PANOPTIC_COMP.CLASSES.NAMES:
         configure_datasets(cfg)
-        return cfg
+        join_ensemble(cfg, source, overrides)
+        return _ready_for_predictor(cfg)
     use_trained_weights(cfg, source, overrides)
+    join_ensemble(cfg, source, overrides)
     # DefaultPredictor takes its metadata from the first test set. Runs with other classes must
     # not share that name.
     classes = categories_of(cfg), merges_things(cfg)
@@ -48,7 +52,7 @@ def load_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
     register_classes(name, *classes)
     if "DATASETS.TEST" not in overrides[::2]:
         cfg.DATASETS.TEST = (name,)
-    return cfg
+    return _ready_for_predictor(cfg)
 
 
 def read_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
@@ -74,8 +78,8 @@ def read_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
         raise UserError("MODEL.DEVICE is cuda, and no GPU can be used. Leave the setting out.")
     if cfg.PANOPTIC_COMP.CLASSES.COCO and not cfg.PANOPTIC_COMP.CLASSES.NAMES:
         set_categories(cfg, Categories.from_coco(COCO_CATEGORIES))
-    is_more_than_stock = asks_for_greedy_merge(cfg) or cfg.PANOPTIC_COMP.OCCLUSION.HEADS
-    if cfg.MODEL.META_ARCHITECTURE == "PanopticFPN" and is_more_than_stock:
+    extras = asks_for_greedy_merge(cfg), cfg.PANOPTIC_COMP.OCCLUSION.HEADS, cfg.TEST.AUG.ENABLED
+    if cfg.MODEL.META_ARCHITECTURE == "PanopticFPN" and any(extras):
         cfg.MODEL.META_ARCHITECTURE = "FusedPanopticFPN"
     return cfg
 
@@ -97,6 +101,35 @@ def use_trained_weights(cfg: CfgNode, source: str | Path, overrides: Sequence[An
         )
 
 
+def join_ensemble(cfg: CfgNode, source: str | Path, overrides: Sequence[Any]) -> None:
+    """If the config names further runs, make it that of their ensemble with the run `source`."""
+    ours = cfg.PANOPTIC_COMP
+    if not (ours.ENSEMBLE.RUNS or ours.ENSEMBLE.STUFF_RUNS):
+        return
+    runs = [Path(run).expanduser() for run in (source, *ours.ENSEMBLE.RUNS)]
+    stuff_runs = [Path(run).expanduser() for run in ours.ENSEMBLE.STUFF_RUNS] or runs
+    members = {run: read_config(run) for run in (*runs, *stuff_runs)}
+    for run, member in members.items():
+        if not _run_folder(member, _find(run)) or "MODEL.WEIGHTS" in overrides[::2]:
+            raise UserError(f"An ensemble takes run folders with their own weights: see {run}.")
+        classes, first = categories_of(member), categories_of(cfg)
+        if (classes.names, classes.num_things) != (first.names, first.num_things):
+            raise UserError(f"{run} has other classes than {source}. They cannot be an ensemble.")
+    if len({merges_things(members[run]) for run in stuff_runs}) > 1:
+        raise UserError(
+            "The runs' semantic heads have different layouts, so their logits cannot be added. "
+            "Take the stuff from runs of one kind: --stuff-model, or ENSEMBLE.STUFF_RUNS."
+        )
+    ours.ENSEMBLE.RUNS = [str(run.absolute()) for run in runs]
+    ours.ENSEMBLE.STUFF_RUNS = [str(run.absolute()) for run in stuff_runs]
+    heads = (name for run in runs for name in members[run].PANOPTIC_COMP.OCCLUSION.HEADS)
+    ours.OCCLUSION.HEADS = list(dict.fromkeys(heads))
+    ours.SEMANTIC_HEAD.MERGED_THINGS = merges_things(members[stuff_runs[0]])
+    ours.LOSS_WEIGHTS.PANOPTIC = 0.0  # so that it uses the greedy merge
+    cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.WEIGHTS = ENSEMBLE, ""
+    set_categories(cfg, categories_of(cfg))
+
+
 def save_config(cfg: CfgNode) -> None:
     """Write all our keys, and those of Detectron2's that were changed.
 
@@ -106,6 +139,12 @@ def save_config(cfg: CfgNode) -> None:
     changed["MODEL"].pop("DEVICE", None)
     changed["VERSION"] = cfg.VERSION
     write_text(Path(cfg.OUTPUT_DIR) / CONFIG, CONFIG_HEADER + changed.dump(default_flow_style=None))
+
+
+def _ready_for_predictor(cfg: CfgNode) -> CfgNode:
+    if resizes_by_itself(cfg):
+        cfg.INPUT.MIN_SIZE_TEST = 0  # or DefaultPredictor would resize first
+    return cfg
 
 
 def _changed(node: CfgNode, defaults: CfgNode) -> CfgNode:

@@ -1,4 +1,4 @@
-"""Running UPSNet or a stock PanopticFPN through Evidence, without outputs at the photo's size."""
+"""Running our models or a stock PanopticFPN through Evidence, with no photo-sized outputs."""
 
 from typing import Any
 
@@ -7,11 +7,12 @@ from detectron2.config import CfgNode
 from detectron2.modeling import PanopticFPN, build_model
 from torch import nn
 
-from panoptic_comp.config import categories_of
+from panoptic_comp.config import ENSEMBLE, categories_of
 from panoptic_comp.engine.checkpoints import Checkpoint
 from panoptic_comp.errors import UserError
 from panoptic_comp.fusion.stock_merge import StockMerge
-from panoptic_comp.modeling.upsnet import Inputs, UPSNet, original_size
+from panoptic_comp.modeling.upsnet import UPSNet
+from panoptic_comp.modeling.views import Inputs, original_size
 from panoptic_comp.structures import Evidence, Panoptic
 
 
@@ -25,8 +26,11 @@ def build_panoptic_model(cfg: CfgNode) -> Any:
     return model
 
 
-def load_model(cfg: CfgNode, checkpoint: Checkpoint) -> nn.Module:
+def load_model(cfg: CfgNode, checkpoint: Checkpoint | None = None) -> Any:
     """The config's model in evaluation mode, with weights that fit it exactly."""
+    if cfg.MODEL.META_ARCHITECTURE == ENSEMBLE:
+        return build_model(cfg).eval()  # its members bring their weights
+    checkpoint = checkpoint or Checkpoint(cfg.MODEL.WEIGHTS)
     check_classes(cfg, checkpoint)
     model: nn.Module = build_panoptic_model(cfg)
     checkpoint.load_exactly(model)
@@ -54,7 +58,7 @@ class Segmenter(nn.Module):
     @torch.no_grad()
     def forward(self, batched_inputs: Inputs) -> list[tuple[Evidence, Panoptic]]:
         model = self.model
-        if isinstance(model, UPSNet):
+        if not isinstance(model, PanopticFPN):
             return [(one, model.merger(one)) for one in model.evidence(batched_inputs)]
         merge = StockMerge(
             model.roi_heads.num_classes,

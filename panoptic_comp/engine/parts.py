@@ -12,7 +12,6 @@ from tqdm import tqdm
 from panoptic_comp.config import categories_of
 from panoptic_comp.data.images import read_photo
 from panoptic_comp.data.mapper import PanopticMapper
-from panoptic_comp.engine.checkpoints import Checkpoint
 from panoptic_comp.engine.inference import load_model
 from panoptic_comp.engine.mixture_fitting import mixture_of
 from panoptic_comp.errors import UserError
@@ -22,7 +21,7 @@ from panoptic_comp.report.atlas import Atlas, Detection, write_atlas
 
 def write_parts(cfg: CfgNode, photos: Sequence[Path], out: Path, rank: int = 1) -> Path:
     """An atlas of all the photographs, and a close look at the `rank`-th detection in them."""
-    model = load_model(cfg, Checkpoint(cfg.MODEL.WEIGHTS))
+    model = load_model(cfg)
     mixture = mixture_of(model)
     if mixture is None:
         raise UserError(f"{cfg.MODEL.WEIGHTS} has no mixture. Give a run of the thesis's model.")

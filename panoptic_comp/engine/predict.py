@@ -14,7 +14,6 @@ from panoptic_comp.data.images import open_image, read_photo
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.data.panoptic_writer import PanopticWriter
 from panoptic_comp.data.problems import Problems
-from panoptic_comp.engine.checkpoints import Checkpoint
 from panoptic_comp.engine.inference import Segmenter, load_model
 from panoptic_comp.engine.output_folder import (
     check_out_of_the_way,
@@ -42,7 +41,7 @@ class Predictor:
     def __init__(self, cfg: CfgNode) -> None:
         self.categories = categories_of(cfg)
         self.mapper = PanopticMapper(cfg, is_train=False)
-        self.segmenter = Segmenter(load_model(cfg, Checkpoint(cfg.MODEL.WEIGHTS)))
+        self.segmenter = Segmenter(load_model(cfg))
 
     def __call__(self, photo: np.ndarray) -> Panoptic:
         """`photo` is (H, W, 3) RGB."""

@@ -12,13 +12,18 @@ from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.logger import setup_logger
 
-from panoptic_comp.config import categories_of, set_categories
+from panoptic_comp.config import ENSEMBLE, categories_of, set_categories
 from panoptic_comp.data.catalog import find_dataset
 from panoptic_comp.data.checks import check_cheaply
 from panoptic_comp.data.dataset import Record, listed_segments
 from panoptic_comp.engine.baseline import baseline_config, baseline_folder, needs_baseline_run
 from panoptic_comp.engine.checkpoints import Checkpoint
-from panoptic_comp.engine.configs import read_config, save_config, use_trained_weights
+from panoptic_comp.engine.configs import (
+    join_ensemble,
+    read_config,
+    save_config,
+    use_trained_weights,
+)
 from panoptic_comp.engine.datasets import configure_datasets, register_split, training_records
 from panoptic_comp.engine.evaluate import build_scorer, evaluate_model
 from panoptic_comp.engine.inference import load_model
@@ -34,6 +39,8 @@ def train(source: str | Path, overrides: Sequence[Any] = (), resume: bool = Fals
     cfg = Trainer.auto_scale_workers(read_config(source, overrides), comm.get_world_size())
     folder = Path(cfg.OUTPUT_DIR)
     check_safe_to_train(folder, resume)
+    if any(cfg.PANOPTIC_COMP.ENSEMBLE.values()):
+        raise UserError("An ensemble is not trained. Use PANOPTIC_COMP.ENSEMBLE with --eval-only.")
     configure_datasets(cfg)
     _set_up(cfg)
     _check_data(cfg)
@@ -58,12 +65,15 @@ def evaluate_only(source: str | Path, overrides: Sequence[Any] = ()) -> dict[str
     cfg = read_config(source, overrides)
     use_trained_weights(cfg, source, overrides)
     checkpoint = Checkpoint(cfg.MODEL.WEIGHTS)
+    join_ensemble(cfg, source, overrides)
+    if cfg.MODEL.META_ARCHITECTURE == ENSEMBLE and "OUTPUT_DIR" not in overrides[::2]:
+        raise UserError(f"Give an OUTPUT_DIR, or the ensemble's results would replace {source}'s.")
     names = register_split(cfg, "TEST")
     if not names:
         raise UserError("No test set. Set PANOPTIC_COMP.DATA.TEST.LABELS and .IMAGES.")
     set_categories(cfg, checkpoint.categories or categories_of(cfg) or find_dataset(names[0])[1])
     _set_up(cfg)
-    logger.info("Evaluating %s", checkpoint.path)
+    logger.info("Evaluating %s", cfg.MODEL.WEIGHTS or "the ensemble")
     return evaluate_model(cfg, load_model(cfg, checkpoint))
 
 

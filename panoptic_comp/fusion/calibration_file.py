@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,14 @@ from panoptic_comp.fusion.greedy import GreedyMerge
 from panoptic_comp.fusion.orders import DEFAULT_ORDER, ClassPriors, build_order
 
 VERSION_KEY, VERSION = "calibration_format_version", 1
+
+
+class RunWeights(NamedTuple):
+    """How much one run of an ensemble counts for each semantic channel."""
+
+    run: str
+    fingerprint: str  # of its semantic head's parameters
+    weights: dict[str, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +33,7 @@ class Calibration:
     priors: ClassPriors | None = None
     # UPSNet's panoptic head did better than any setting of the greedy merge.
     keeps_panoptic_head: bool = False
+    ensemble: Sequence[RunWeights] = ()  # empty for equal weights
 
     def merger(self, num_stuff: int, heads: Collection[str] = (), **limits: Any) -> GreedyMerge:
         """`heads` are the model's learned orders; `limits` are further fields of `GreedyMerge`."""
@@ -57,6 +66,7 @@ class Calibration:
             "erase_below": self.erase_below,
             "size_weight": priors.size_weight if priors else None,
             "classes": classes,
+            "ensemble": [entry._asdict() for entry in self.ensemble],
         }
 
 
@@ -84,6 +94,7 @@ def read_calibration(path: Path, things: Sequence[str]) -> Calibration:
             _share(content["erase_below"]),
             _priors(entries, things, content["size_weight"]),
             bool(content["keep_panoptic_head"]),
+            [RunWeights(**entry) for entry in content["ensemble"]],
         )
     except UserError:
         raise

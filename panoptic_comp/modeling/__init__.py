@@ -2,7 +2,9 @@
 
 from panoptic_comp.modeling.backbones.resnet import build_upsnet_resnet_fpn_backbone
 from panoptic_comp.modeling.backbones.timm import build_timm_fpn_backbone
+from panoptic_comp.modeling.cascade_heads import HybridTaskCascadeROIHeads
 from panoptic_comp.modeling.compositional_heads import CompositionalROIHeads
+from panoptic_comp.modeling.fpn_semantic_head import DeformableSemSegFPNHead
 from panoptic_comp.modeling.mask_head import SubjectAttentionMaskHead
 from panoptic_comp.modeling.roi_heads import UPSNetROIHeads
 from panoptic_comp.modeling.semantic_head import DeformableSemSegHead
@@ -10,8 +12,10 @@ from panoptic_comp.modeling.upsnet import FusedPanopticFPN, UPSNet
 
 __all__ = [
     "CompositionalROIHeads",
+    "DeformableSemSegFPNHead",
     "DeformableSemSegHead",
     "FusedPanopticFPN",
+    "HybridTaskCascadeROIHeads",
     "SubjectAttentionMaskHead",
     "UPSNet",
     "UPSNetROIHeads",

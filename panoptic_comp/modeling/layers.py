@@ -17,6 +17,14 @@ def conv_stack(widths: Sequence[int], kernel_size: int) -> nn.Sequential:
     return nn.Sequential(*layers)
 
 
+def offset_conv(in_channels: int) -> nn.Conv2d:
+    """Predicts the offsets of a 3x3 deformable conv, which start at zero."""
+    conv = nn.Conv2d(in_channels, 18, 3, padding=1)
+    for parameter in conv.parameters():
+        nn.init.zeros_(parameter)
+    return conv
+
+
 def dense_stack(widths: Sequence[int], outputs: int, output_std: float) -> nn.Sequential:
     """Dense layers with ReLUs, from `widths[0]` inputs through the others, then a linear output."""
     layers: list[nn.Module] = []

@@ -8,7 +8,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
 
-from panoptic_comp.config import merges_things
+from panoptic_comp.config import count_stuff, merges_things
 from panoptic_comp.errors import UserError
 from panoptic_comp.fusion.calibration_file import Calibration, read_calibration
 from panoptic_comp.fusion.greedy import GreedyMerge
@@ -60,11 +60,6 @@ def merge_limits(cfg: CfgNode) -> dict[str, Any]:
     is_stock = cfg.MODEL.META_ARCHITECTURE.endswith("PanopticFPN")
     area = stock.STUFF_AREA_LIMIT if is_stock else cfg.PANOPTIC_COMP.PANOPTIC_HEAD.MIN_STUFF_AREA
     return {"overlap_thresh": stock.OVERLAP_THRESH, "min_stuff_area": area}
-
-
-def count_stuff(cfg: CfgNode) -> int:
-    thing_channels = 1 if merges_things(cfg) else cfg.MODEL.ROI_HEADS.NUM_CLASSES
-    return int(cfg.MODEL.SEM_SEG_HEAD.NUM_CLASSES - thing_channels)
 
 
 def _thing_names(cfg: CfgNode) -> Sequence[str]:

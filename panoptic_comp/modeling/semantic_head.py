@@ -14,6 +14,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import SEM_SEG_HEADS_REGISTRY
 from torch import Tensor, nn
 
+from panoptic_comp.modeling.layers import offset_conv
 from panoptic_comp.modeling.semantic_losses import SemanticHead
 from panoptic_comp.ops.deform_conv import deform_conv
 
@@ -23,12 +24,10 @@ class DeformableLayer(nn.Module):
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
-        self.offset = nn.Conv2d(in_channels, 18, 3, padding=1)
+        self.offset = offset_conv(in_channels)
         self.weight = nn.Parameter(torch.empty(out_channels, in_channels, 3, 3))
         self.bias = nn.Parameter(torch.zeros(out_channels))
         nn.init.kaiming_uniform_(self.weight, a=1)
-        for parameter in self.offset.parameters():
-            nn.init.zeros_(parameter)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.relu(deform_conv(x, self.offset(x), self.weight) + self.bias[:, None, None])

@@ -16,18 +16,18 @@ from detectron2.modeling import (
 from detectron2.structures import ImageList
 from torch import Tensor
 
-from panoptic_comp.config import merges_things
+from panoptic_comp.config import has_semantic_head, merges_things
 from panoptic_comp.errors import UserError
+from panoptic_comp.modeling.cascade_heads import SEMANTIC
 from panoptic_comp.modeling.fpn_semantic_head import FPNSemanticHead
-from panoptic_comp.modeling.mergers import Merger, build_merger, count_stuff
+from panoptic_comp.modeling.mergers import Merger, build_merger
 from panoptic_comp.modeling.occlusion_heads import OcclusionHeads
 from panoptic_comp.modeling.outputs import dense_outputs
 from panoptic_comp.modeling.panoptic_loss import panoptic_loss
 from panoptic_comp.modeling.roi_heads import UPSNetCascadeROIHeads, UPSNetROIHeads
 from panoptic_comp.modeling.semantic_losses import SemanticHead
-from panoptic_comp.structures import Evidence, Size
-
-Inputs = list[dict[str, Any]]
+from panoptic_comp.modeling.views import Inputs, Views, original_size
+from panoptic_comp.structures import Evidence
 
 # Ours take the place of these stock heads, and load their weights.
 _STAND_INS: dict[str, Any] = {
@@ -55,6 +55,7 @@ class UPSNet(GeneralizedRCNN):
         merged_things: bool = False,
         occlusion_heads: OcclusionHeads | None = None,
         trains_only_orders: bool = False,
+        views: Views | None = None,
         keep_fraction: float = 0.7,
         roi_loss_weight: float = 0.04,
         panoptic_loss_weight: float = 0.1,
@@ -64,6 +65,7 @@ class UPSNet(GeneralizedRCNN):
         Args:
             merged_things: the semantic head has one channel for all things, then the stuff.
             trains_only_orders: all but `occlusion_heads` is frozen.
+            views: test-time augmentation. Images should then come at their own size.
             keep_fraction: the share of instances that the panoptic loss gives a channel.
             kwargs: as for `GeneralizedRCNN`, with `UPSNetROIHeads` or a subclass.
         """
@@ -74,6 +76,7 @@ class UPSNet(GeneralizedRCNN):
         self.merged_things = merged_things
         self.occlusion_heads = occlusion_heads
         self.trains_only_orders = trains_only_orders
+        self.views = views
         self.keep_fraction = keep_fraction
         self.roi_loss_weight = roi_loss_weight
         self.panoptic_loss_weight = panoptic_loss_weight
@@ -101,7 +104,7 @@ class UPSNet(GeneralizedRCNN):
         roi_heads = sem_seg_head = occlusion_heads = None
         if num_things:
             roi_heads = _STAND_INS.get(model.ROI_HEADS.NAME, build_roi_heads)(cfg, shapes)
-        if count_stuff(cfg) or merged_things:
+        if has_semantic_head(cfg):
             sem_seg_head = _STAND_INS.get(model.SEM_SEG_HEAD.NAME, build_sem_seg_head)(cfg, shapes)
         if num_things and ours.OCCLUSION.HEADS:
             occlusion_heads = OcclusionHeads(cfg, shapes)
@@ -124,6 +127,7 @@ class UPSNet(GeneralizedRCNN):
             "merged_things": merged_things,
             "occlusion_heads": occlusion_heads,
             "trains_only_orders": ours.OCCLUSION.FREEZE_MODEL,
+            "views": Views.from_config(cfg) if cfg.TEST.AUG.ENABLED else None,
             "keep_fraction": ours.PANOPTIC_HEAD.KEEP_FRACTION,
             "roi_loss_weight": 0 if merged_things else ours.LOSS_WEIGHTS.SEMANTIC_ROI,
             "panoptic_loss_weight": 0 if merged_things else ours.LOSS_WEIGHTS.PANOPTIC,
@@ -151,10 +155,16 @@ class UPSNet(GeneralizedRCNN):
     def evidence(self, batched_inputs: Inputs) -> list[Evidence]:
         """The network's beliefs, with nothing at the size of the original images."""
         _check_loaded(self.unloaded_keys)
+        if self.views is None:
+            return self._evidence_of_one_view(batched_inputs)
+        return [self.views.evidence(self._evidence_of_one_view, one) for one in batched_inputs]
+
+    def _evidence_of_one_view(self, batched_inputs: Inputs) -> list[Evidence]:
         images = self.preprocess_image(batched_inputs)
         features, semantic = self._features(images)
         if self.sem_seg_head is None or semantic is None:
-            semantic = images.tensor.new_zeros(len(images), self.num_things, 1, 1)
+            channels = 1 if self.merged_things else self.num_things
+            semantic = images.tensor.new_zeros(len(images), channels, 1, 1)
             stride = max(images.tensor.shape[2:])
         else:
             stride = self.sem_seg_head.common_stride
@@ -175,9 +185,14 @@ class UPSNet(GeneralizedRCNN):
         return beliefs
 
     def _features(self, images: ImageList) -> tuple[dict[str, Tensor], Tensor | None]:
-        """The pyramid, and the semantic logits."""
+        """The pyramid, with semantic features if the RoI heads take them; and semantic logits."""
         features = self.backbone(images.tensor)
-        return features, None if self.sem_seg_head is None else self.sem_seg_head.layers(features)
+        head, embedding = self.sem_seg_head, getattr(self.roi_heads, "semantic_embedding", None)
+        if embedding is None:
+            return features, None if head is None else head.layers(features)
+        assert isinstance(head, FPNSemanticHead)
+        hidden = head.hidden(features)
+        return {**features, SEMANTIC: embedding(hidden)}, head.classify(hidden)
 
     def _detect(
         self, images: ImageList, features: dict[str, Tensor]
@@ -245,10 +260,6 @@ class FusedPanopticFPN(UPSNet):
             replace(one, semantic_logits=upsample(one.semantic_logits[None])[0], semantic_stride=1)
             for one in super().evidence(batched_inputs)
         ]
-
-
-def original_size(inputs: dict[str, Any], input_size: Size) -> Size:
-    return inputs.get("height", input_size[0]), inputs.get("width", input_size[1])
 
 
 def _check_loaded(unloaded_keys: list[str]) -> None:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from detectron2.layers.deform_conv import deform_conv as detectron2_deform_conv
 from torch import Tensor
+from torchvision.ops import deform_conv2d
 
 
 def deform_conv(
@@ -17,17 +18,21 @@ def deform_conv(
     Args:
         x: (B, I, H, W).
         offset: (B, 2K, h, w), as (dy, dx) for each tap.
-        weight: (O, I, k, k).
+        weight: (O, I / groups, k, k).
 
     Returns:
         (B, O, h, w), in fp32 or better.
     """
+    geometry, groups = (stride, padding, dilation), x.shape[1] // weight.shape[1]
     # Detectron2's kernel has no bf16, and refuses maps smaller than the filter.
-    if x.is_cuda and min(x.shape[2:]) >= weight.shape[-1]:
-        with torch.autocast("cuda", enabled=False):
-            x, offset, weight = (part.to(weight.dtype).contiguous() for part in (x, offset, weight))
-            return detectron2_deform_conv(x, offset, weight, stride, padding, dilation)
-    return _project_then_sample(x, offset.to(weight.dtype), weight, stride, padding, dilation)
+    fits_kernel = x.is_cuda and min(x.shape[2:]) >= weight.shape[-1]
+    if groups == 1 and not fits_kernel:
+        return _project_then_sample(x, offset.to(weight.dtype), weight, *geometry)
+    with torch.autocast(x.device.type, enabled=False):
+        x, offset, weight = (part.to(weight.dtype).contiguous() for part in (x, offset, weight))
+        if fits_kernel:
+            return detectron2_deform_conv(x, offset, weight, *geometry, groups)
+        return deform_conv2d(x, offset, weight, None, *((step, step) for step in geometry))
 
 
 def _project_then_sample(

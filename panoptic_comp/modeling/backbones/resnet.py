@@ -18,7 +18,7 @@ def build_upsnet_resnet_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FP
     fpn = build_resnet_fpn_backbone(cfg, input_shape)
     for block in list(fpn.bottom_up.modules()):
         conv = getattr(block, "conv2", None)
-        if isinstance(conv, DeformConv) and conv.groups == conv.deformable_groups == 1:
+        if isinstance(conv, DeformConv) and conv.deformable_groups == 1:
             block.conv2 = _PortableDeformConv(conv)
     if cfg.PANOPTIC_COMP.GLOBAL_CONTEXT:
         add_global_context(fpn)

@@ -1,0 +1,6 @@
+# Specialised in stuff. The report does not give its loss weights.
+_BASE_: htc_X101_multiscale.yaml
+MODEL:
+  SEM_SEG_HEAD:
+    LOSS_WEIGHT: 2.0
+OUTPUT_DIR: output/htc/stuff_X101
