@@ -83,7 +83,7 @@ def add_panoptic_comp_config(cfg: CfgNode) -> None:
     ours.FUSION = CfgNode()
     # A file from `panoptic-comp calibrate`.
     ours.FUSION.CALIBRATION = ""
-    # An order, or several with commas to vote. By default the calibration's, or else "size".
+    # An order, or several with commas to vote. By default the calibration's, or else "size+".
     ours.FUSION.ORDER = ""
     # Unknown erasing: stuff of a lower mean probability becomes void. The report takes 0.5.
     ours.FUSION.ERASE_BELOW = 0.0

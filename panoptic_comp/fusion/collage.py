@@ -25,6 +25,17 @@ class Cutout(NamedTuple):
     window: tuple[slice, slice]  # the least that holds the mask
     mask: np.ndarray  # bool, over the window
 
+    def overlap(self, other: "Cutout") -> int:
+        """The pixels that the two masks share."""
+        return int(np.count_nonzero(self._within(other.window) & other._within(self.window)))
+
+    def _within(self, window: tuple[slice, slice]) -> np.ndarray:
+        rows, columns = (
+            slice(max(0, span.start - own.start), max(0, span.stop - own.start))
+            for span, own in zip(window, self.window, strict=True)
+        )
+        return self.mask[rows, columns]
+
 
 @dataclass(frozen=True, eq=False)
 class Collage:

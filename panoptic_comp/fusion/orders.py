@@ -15,10 +15,12 @@ from panoptic_comp.fusion.collage import Collage
 
 Order = Callable[[Collage], np.ndarray]
 
-DEFAULT_ORDER = "size"
+DEFAULT_ORDER = "size+"
 LEARNED = ("SRM", "OCFusion", "OCFusion+")
 # The share of their pairs in which a class must have been in front, for SM to believe it.
 _SM_SHARE = 0.75
+# Masks with a higher IoU are two guesses at one object's class, such as car and truck.
+_RIVAL_IOU = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +50,14 @@ def by_size(collage: Collage) -> np.ndarray:
     return _across_classes(_higher(-collage.areas), collage)
 
 
+def by_size_unless_rivals(collage: Collage) -> np.ndarray:
+    return _unless_rivals(by_size(collage), collage)
+
+
 def by_hierarchy(collage: Collage) -> np.ndarray:
     """In front if over half of its box is in the other's. If both are, the larger share wins."""
-    low, high = collage.boxes[:, :2], collage.boxes[:, 2:]
-    sides = np.minimum(high[:, None], high) - np.maximum(low[:, None], low)
-    inside = sides.clip(min=0).prod(2) / (high - low).prod(1)[:, None]
+    shared = _shared_by_boxes(collage)
+    inside = shared / shared.diagonal()[:, None]
     inside[inside <= 0.5] = 0
     return np.sign(inside - inside.T)
 
@@ -71,7 +76,7 @@ def by_rank(priors: ClassPriors, collage: Collage) -> np.ndarray:
 
 def by_rank_and_size(priors: ClassPriors, collage: Collage) -> np.ndarray:
     ranks = priors.ranks_beside_size[collage.classes] - priors.size_weight * np.log(collage.areas)
-    return _across_classes(_higher(ranks), collage)
+    return _unless_rivals(_across_classes(_higher(ranks), collage), collage)
 
 
 def by_head(name: str, collage: Collage) -> np.ndarray:
@@ -85,6 +90,7 @@ def by_vote(voters: Sequence[Order], collage: Collage) -> np.ndarray:
 GEOMETRIC: dict[str, Order] = {
     "score": by_score,
     "size": by_size,
+    "size+": by_size_unless_rivals,
     "SHR": by_hierarchy,
     "SHR+": by_hierarchy_across_classes,
 }
@@ -128,3 +134,22 @@ def _higher(values: np.ndarray) -> np.ndarray:
 def _across_classes(verdicts: np.ndarray, collage: Collage) -> np.ndarray:
     """Two masks of one class often claim the same object, and the score knows best which has it."""
     return verdicts * (collage.classes[:, None] != collage.classes)
+
+
+def _unless_rivals(verdicts: np.ndarray, collage: Collage) -> np.ndarray:
+    """Or the less likely class would take the object whenever its mask is a little smaller."""
+    areas = collage.areas
+    at_most = np.minimum(_shared_by_boxes(collage), np.minimum(areas[:, None], areas))
+    needed = (areas[:, None] + areas) * (_RIVAL_IOU / (1 + _RIVAL_IOU))
+    for first, second in np.argwhere((verdicts > 0) & (at_most > needed)).tolist():
+        if collage.cutouts[first].overlap(collage.cutouts[second]) > needed[first, second]:
+            verdicts[first, second] = verdicts[second, first] = 0
+    return verdicts
+
+
+def _shared_by_boxes(collage: Collage) -> np.ndarray:
+    """(N, N) areas."""
+    x0, y0, x1, y1 = collage.boxes.T
+    widths = np.minimum(x1[:, None], x1) - np.maximum(x0[:, None], x0)
+    heights = np.minimum(y1[:, None], y1) - np.maximum(y0[:, None], y0)
+    return widths.clip(min=0) * heights.clip(min=0)

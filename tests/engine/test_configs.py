@@ -7,8 +7,11 @@ from detectron2.modeling import build_model
 
 from panoptic_comp import UserError, load_config, register_dataset
 from panoptic_comp.config import categories_of
+from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.engine.configs import PACKAGED_CONFIGS, read_config, save_config
-from tests.helpers import data_overrides, tiny_config
+from panoptic_comp.engine.datasets import training_records
+from tests.helpers import calibrate_frozen_norms, data_overrides, tiny_config
+from tests.overlaps import write_overlaps
 
 CONFIGS = sorted(
     path.relative_to(PACKAGED_CONFIGS).as_posix() for path in PACKAGED_CONFIGS.glob("*/*.yaml")
@@ -26,14 +29,32 @@ def settings(cfg, prefix=""):
 @pytest.mark.parametrize("name", CONFIGS)
 def test_every_config_builds_and_its_layers_fit_together(name, labels):
     model = build_model(load_config(name, [*data_overrides(labels), "MODEL.DEVICE", "cpu"]))
+    things, stuff = (80, 53) if "fused" in name else (2, 2)
+    has_one_thing_channel = "panoptic_fpn" in name or "semantic54" in name
     shapes = model.backbone.output_shape()
     features = {
         level: torch.zeros(1, shape.channels, 128 // shape.stride, 128 // shape.stride)
         for level, shape in shapes.items()
     }
     semantic = model.eval().sem_seg_head(features)[0]
-    assert semantic.shape == (1, 3 if "panoptic_fpn" in name else 4, 128, 128)
-    assert model.roi_heads.num_classes == 2
+    assert semantic.shape == (1, stuff + (1 if has_one_thing_channel else things), 128, 128)
+    assert model.roi_heads.num_classes == things
+
+
+@pytest.mark.parametrize(
+    "name", ["semantic54_R50", "semantic134_R50", "htc_X101", "things_DPN107", "things_SENet154"]
+)
+def test_each_kind_of_model_in_the_report_takes_a_step(name, tmp_path, events):
+    labels = write_overlaps(tmp_path, 2)
+    overrides = [*data_overrides(labels), "INPUT.MIN_SIZE_TRAIN", (64, 64), "MODEL.DEVICE", "cpu"]
+    overrides += ["PANOPTIC_COMP.DATA.TRAIN.INSTANCES", tmp_path / "instances.json"]
+    overrides += ["MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE", 8, "PANOPTIC_COMP.TIMM.PRETRAINED", False]
+    cfg = load_config(f"htc/{name}.yaml", [*overrides, "MODEL.RESNETS.WIDTH_PER_GROUP", 2])
+    model, batch = build_model(cfg), list(map(PanopticMapper(cfg), training_records(cfg)))
+    calibrate_frozen_norms(model.backbone, model.preprocess_image(batch).tensor)
+    sum(model(batch).values()).backward()
+    trained = [(key, p.grad) for key, p in model.named_parameters() if p.requires_grad]
+    assert [key for key, grad in trained if grad is None or not grad.isfinite().all()] == []
 
 
 @pytest.mark.parametrize("name", [name for name in CONFIGS if name.startswith("ablations")])

@@ -1,8 +1,10 @@
 """Our models and datasets in Detectron2's own predictor, trainer, evaluators and visualizer."""
 
 import json
+from pathlib import Path
 
 import cv2
+import detectron2
 import numpy as np
 import pytest
 import torch
@@ -10,14 +12,32 @@ from detectron2.config import get_cfg
 from detectron2.data import DatasetCatalog, MetadataCatalog, build_detection_test_loader
 from detectron2.engine import DefaultPredictor, DefaultTrainer
 from detectron2.evaluation import COCOEvaluator, COCOPanopticEvaluator, inference_on_dataset
+from detectron2.modeling import build_model
 from detectron2.structures import BoxMode
 from detectron2.utils.visualizer import Visualizer
 
-from panoptic_comp import UserError, add_panoptic_comp_config, fit_mixture, load_config, train
+from panoptic_comp import (
+    FusedPanopticFPN,
+    UserError,
+    add_panoptic_comp_config,
+    fit_mixture,
+    load_config,
+    train,
+)
 from panoptic_comp.engine.configs import read_config
 from panoptic_comp.engine.datasets import configure_datasets
 from panoptic_comp.engine.predict import Predictor
-from tests.helpers import CAR, PERSON, ROAD, SKY, STOCK, THINGS, tiny_overrides, write_dataset
+from tests.helpers import (
+    CAR,
+    PERSON,
+    ROAD,
+    SKY,
+    STOCK,
+    THINGS,
+    calibrate_frozen_norms,
+    tiny_overrides,
+    write_dataset,
+)
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +83,43 @@ def test_our_predictor_gives_the_pixels_of_default_predictor(any_run):
     ids, segments = DefaultPredictor(cfg)(bgr)["panoptic_seg"]
     assert len(segments) == 4
     assert np.array_equal(Predictor(cfg)(bgr[..., ::-1]).ids, ids.cpu())
+
+
+def test_a_stock_checkpoint_in_score_order_gives_the_stock_outputs(stock_run):
+    fused = DefaultPredictor(load_config(stock_run, ["PANOPTIC_COMP.FUSION.ORDER", "score"]))
+    bgr = cv2.resize(photo_of(stock_run), (301, 200))
+    ours, theirs = fused(bgr), DefaultPredictor(load_config(stock_run))(bgr)
+    assert isinstance(fused.model, FusedPanopticFPN)
+    assert ours["panoptic_seg"][0].equal(theirs["panoptic_seg"][0])
+    assert [(s["id"], s["category_id"], s["isthing"]) for s in ours["panoptic_seg"][1]] == [
+        (s["id"], s["category_id"], s["isthing"]) for s in theirs["panoptic_seg"][1]
+    ]
+    torch.testing.assert_close(ours["sem_seg"], theirs["sem_seg"], atol=1e-3, rtol=1e-3)
+
+
+def test_the_zoos_config_takes_a_stock_checkpoint_and_needs_no_dataset(tmp_path):
+    zoo = get_cfg()
+    zoo.merge_from_file(
+        Path(detectron2.__file__).parent
+        / "model_zoo/configs/COCO-PanopticSegmentation/panoptic_fpn_R_50_3x.yaml"
+    )
+    zoo.MODEL.DEVICE = "cpu"
+    stock, photo = build_model(zoo), np.random.randint(0, 256, (96, 128, 3), dtype=np.uint8)
+    calibrate_frozen_norms(stock.backbone, 74 * torch.randn(1, 3, 96, 128))
+    torch.save({"model": stock.state_dict()}, tmp_path / "stock.pth")
+
+    small = ["INPUT.MIN_SIZE_TEST", 96, "MODEL.PANOPTIC_FPN.COMBINE.STUFF_AREA_LIMIT", 64]
+    small += ["MODEL.WEIGHTS", str(tmp_path / "stock.pth"), "MODEL.DEVICE", "cpu"]
+    zoo.merge_from_list(small)
+    ours = Predictor(load_config("coco/fused_panoptic_fpn_R50.yaml", small))
+    ids, segments = DefaultPredictor(zoo)(photo)["panoptic_seg"]
+    image = ours(photo[..., ::-1])
+    assert len(segments) > 3
+    assert np.array_equal(image.ids, ids)
+    assert [ours.categories.names[segment.category] for segment in image.segments] == [
+        MetadataCatalog.get(zoo.DATASETS.TEST[0]).stuff_classes[segment["category_id"]]
+        for segment in segments
+    ]
 
 
 def test_the_visualizer_writes_the_right_names(any_run):

@@ -6,6 +6,7 @@ from torchvision.ops import nms
 
 from panoptic_comp.fusion.panoptic_head import PanopticHead
 from panoptic_comp.structures import Evidence
+from tests.fusion.helpers import smooth_noise
 
 THINGS = 3
 
@@ -56,10 +57,6 @@ def as_maps(image):
     classes = np.array([-1, *(segment.category for segment in image.segments)])
     scores = np.array([0, *(segment.score or 0 for segment in image.segments)], dtype=np.float32)
     return classes[positions], scores[positions]
-
-
-def smooth_noise(count, side, size):
-    return F.interpolate(torch.randn(1, count or 1, side, side), size, mode="bicubic")[0, :count]
 
 
 @pytest.mark.parametrize("seed", range(12))
