@@ -101,7 +101,7 @@ def _sweep(
 
 
 def _best(values: np.ndarray, counts: np.ndarray, usual: float) -> float:
-    """The value with the highest PQ; of equals, the nearest to `usual`."""
+    """The value with the highest PQ. Of equals, `usual`, or else the safest: the middle one."""
     quality = panoptic_quality(counts)
     equals = values[quality >= quality.max() - 1e-9]
-    return float(equals[abs(equals - usual).argmin()])
+    return usual if usual in equals else float(equals[len(equals) // 2])

@@ -107,7 +107,8 @@ class SemanticPNGs:
         """(H, W) int32 class indices, or UNLABELLED."""
         path = self.path(record)
         with open_image(path) as image:
-            values = np.atleast_3d(image)[..., : 3 if image.mode.startswith("RGB") else 1]
+            channels = 3 if image.mode.startswith("RGB") else 1
+            values = np.atleast_3d(np.asarray(image))[..., :channels]
         if (values != values[..., :1]).any():
             raise UserError(f"{path} is a colour picture. Save the class numbers as a grey PNG.")
         values = values[..., 0].astype(np.int32)

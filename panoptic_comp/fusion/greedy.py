@@ -58,7 +58,8 @@ class GreedyMerge:
         placed: list[int] = []
         is_in_front = self.order(collage) > 0
         # In single precision, as a model's scores are.
-        is_confident = np.float32(collage.scores) >= np.float32(self.thresholds)[collage.classes]
+        least_scores = self.thresholds[collage.classes].astype(np.float32)
+        is_confident = collage.scores.astype(np.float32) >= least_scores
         rows = np.argsort(-collage.scores, kind="stable")
         for row in rows[is_confident[rows]].tolist():
             _, _, window, mask = collage.cutouts[row]

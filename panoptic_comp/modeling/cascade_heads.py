@@ -100,7 +100,7 @@ class HybridTaskCascadeROIHeads(UPSNetCascadeROIHeads):
         if not self.training:
             return self.forward_with_given_boxes(features, self.detect(features, proposals)), {}
         assert targets is not None
-        losses = {}
+        losses: dict[str, Tensor] = {}
         for stage, weight in enumerate(self.stage_weights):
             with get_event_storage().name_scope(f"stage{stage}"):
                 sampled = self._sample(stage, proposals, targets)

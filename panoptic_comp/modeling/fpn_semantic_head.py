@@ -20,6 +20,10 @@ from panoptic_comp.ops.deform_conv import deform_conv
 class FPNSemanticHead(SemanticHead, SemSegFPNHead):
     """`SemSegFPNHead`, with the same parameters, and a loss that survives an unlabelled batch."""
 
+    in_features: list[str]
+    scale_heads: list[nn.Sequential]
+    predictor: nn.Module
+
     def layers(self, features: dict[str, Tensor]) -> Tensor:
         return self.classify(self.hidden(features))
 

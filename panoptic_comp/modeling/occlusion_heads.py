@@ -97,6 +97,8 @@ class OcclusionHeads(nn.Module):
             found = [image[torch.randperm(len(image))[:_MAX_MASKS]] for image in found]
             boxes = [image.proposal_boxes for image in found]
             masks = roi_heads.mask_logits(features, boxes, [image.gt_classes for image in found])
+        # Autocast would reuse the weights that it has just cast, which take no gradient.
+        torch.clear_autocast_cache()
         pooled = self._pool(features, boxes).split([len(image) for image in found])
         images = []
         for image, target, logits, rois in zip(found, targets, masks, pooled, strict=True):

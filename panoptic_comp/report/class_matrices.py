@@ -30,7 +30,7 @@ def write_class_matrices(path: Path, names: Sequence[str], priors: ClassPriors |
 
 def _matrices(names: Sequence[str], priors: ClassPriors) -> Figure:
     pairs = priors.counts.sum(0) + priors.counts.sum(1)
-    shown = np.argsort(-pairs, kind="stable")[: min(_MAX_CLASSES, np.count_nonzero(pairs))]
+    shown = np.argsort(-pairs, kind="stable")[: np.count_nonzero(pairs)][:_MAX_CLASSES]
     shown = shown[np.argsort(-priors.ranks[shown], kind="stable")]
     cells = np.ix_(shown, shown)
     statistical, fitted = priors.statistical_matrix()[cells], priors.fitted_matrix()[cells]

@@ -76,7 +76,7 @@ def test_each_class_has_its_threshold():
     assert areas(merge(things)) == [(TIE, 40)]
 
 
-@pytest.mark.parametrize(("seed", "count"), enumerate([0, 1, 2, 25, 25, 25, 60]))
+@pytest.mark.parametrize(("seed", "count"), list(enumerate([0, 1, 2, 25, 25, 25, 60])))
 def test_in_score_order_it_is_detectron2s_merge(device, seed, count):
     torch.manual_seed(seed)
     evidence = random_evidence(count, channels=5, stride=1, original_size=(135, 165))

@@ -26,7 +26,7 @@ def has_gradient(module):
 def test_boxes_and_masks_train_the_semantic_features(labels, events, loss):
     model, batch = model_and_batch(labels)
     model(batch)[loss].backward()
-    assert has_gradient(model.sem_seg_head.scale_heads)
+    assert all(map(has_gradient, model.sem_seg_head.scale_heads))
     assert not has_gradient(model.sem_seg_head.predictor)
 
 
