@@ -46,6 +46,7 @@ def labels(tmp_path):
 def run(tmp_path_factory):
     """A thesis model that has learnt its two images by heart. Tests must not change the folder."""
     folder = tmp_path_factory.mktemp("trained")
-    steps = ("SOLVER.MAX_ITER", 80, "SOLVER.WARMUP_ITERS", 5, "INPUT.RANDOM_FLIP", "none")
+    steps = ["SOLVER.MAX_ITER", 140, "PANOPTIC_COMP.BASELINE.LENGTH", 0.5]
+    steps += ["SOLVER.WARMUP_ITERS", 5, "INPUT.RANDOM_FLIP", "none"]
     train("cpu/demo.yaml", tiny_overrides(write_dataset(folder / "data"), folder / "run", *steps))
     return folder / "run"
