@@ -12,8 +12,8 @@ DATASETS:
   TRAIN: [panoptic_comp_scenes_train]
   TEST: [panoptic_comp_scenes_val]
 INPUT:
-  MIN_SIZE_TRAIN: [288, 320, 352, 384]
-  MAX_SIZE_TRAIN: 512
+  MIN_SIZE_TRAIN: [256, 288, 320]
+  MAX_SIZE_TRAIN: 448
   MIN_SIZE_TEST: 384
   MAX_SIZE_TEST: 512
 SOLVER:
