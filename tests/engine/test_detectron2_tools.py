@@ -116,7 +116,9 @@ def test_the_zoos_config_takes_a_stock_checkpoint_and_needs_no_dataset(tmp_path)
     image = ours(photo[..., ::-1])
     assert len(segments) > 3
     assert np.array_equal(image.ids, ids)
-    assert [ours.categories.names[segment.category] for segment in image.segments] == [
+    # We keep COCO's own names, which Detectron2 shortens.
+    names = [name.replace("-other", "").replace("-merged", "") for name in ours.categories.names]
+    assert [names[segment.category] for segment in image.segments] == [
         MetadataCatalog.get(zoo.DATASETS.TEST[0]).stuff_classes[segment["category_id"]]
         for segment in segments
     ]
