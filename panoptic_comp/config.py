@@ -151,6 +151,10 @@ def add_panoptic_comp_config(cfg: CfgNode) -> None:
     # The thesis keeps the baseline's backbone and RPN. True also keeps its semantic and mask heads.
     ours.BASELINE.KEEP_HEADS = False
 
+    # Of the network in testing: "fp32", "bf16" or "fp16". "auto" is bf16 on CPUs that have it
+    # natively, and otherwise fp32. The mixture and the merge are always in fp32.
+    ours.TEST_PRECISION = "auto"
+
     # "SGD" or "AdamW".
     ours.OPTIMIZER = "SGD"
 

@@ -130,15 +130,20 @@ def panoptic(rows, *segments):
 def calibrate_frozen_norms(backbone, images):
     """Give a random ResNet the statistics of `images`, in place of weights from a download."""
 
-    def measure(norm, inputs):
-        norm.running_mean.copy_(inputs[0].mean((0, 2, 3)))
-        norm.running_var.copy_(inputs[0].var((0, 2, 3)))
+    def measure(conv, inputs):
+        groups = inputs[0].shape[1] // conv.weight.shape[1]
+        x = torch.conv2d(inputs[0], conv.weight, padding="same", groups=groups)
+        conv.norm.running_mean.copy_(x.mean((0, 2, 3)))
+        conv.norm.running_var.copy_(x.var((0, 2, 3)))
 
     for name, module in backbone.named_modules():
         if name.endswith("conv3.norm"):
             module.weight.fill_(0.1)
-    norms = [module for module in backbone.modules() if isinstance(module, FrozenBatchNorm2d)]
-    hooks = [norm.register_forward_pre_hook(measure) for norm in norms]
+    hooks = [
+        module.register_forward_pre_hook(measure)
+        for module in backbone.modules()
+        if isinstance(getattr(module, "norm", None), FrozenBatchNorm2d)
+    ]
     backbone(images)
     for hook in hooks:
         hook.remove()

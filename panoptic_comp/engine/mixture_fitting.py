@@ -23,10 +23,10 @@ from tqdm import tqdm
 from panoptic_comp.data.catalog import is_ours
 from panoptic_comp.engine.baseline import freeze_backbone, load_baseline
 from panoptic_comp.engine.datasets import build_train_loader, training_records
-from panoptic_comp.engine.precision import autocast
 from panoptic_comp.errors import UserError
 from panoptic_comp.modeling.compositional_heads import CompositionalROIHeads
 from panoptic_comp.modeling.mixture import Mixture
+from panoptic_comp.modeling.precision import autocast
 from panoptic_comp.structures import Size
 
 logger = logging.getLogger(__name__)

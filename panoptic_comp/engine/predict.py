@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -73,19 +74,39 @@ def _predict_all(
     claim(out)
     writer = PanopticWriter(out / "panoptic.json", predictor.categories)
     stems = output_stems(list(photos))
+
+    def save(name: str, photo: np.ndarray, panoptic: Panoptic) -> None:
+        writer.add(name, f"{stems[name]}.png", panoptic)
+        overlay = draw_overlay(photo, panoptic, predictor.categories)
+        with replacing(out / "overlays" / f"{stems[name]}.jpg") as scratch:
+            overlay.save(scratch, "JPEG", quality=92)
+
     try:
-        for name, path in tqdm(photos.items(), "Predicting", unit="image"):
-            with problems.caught():
-                photo = read_photo(path)
-                panoptic = predictor(photo)
-                writer.add(name, f"{stems[name]}.png", panoptic)
-                overlay = draw_overlay(photo, panoptic, predictor.categories)
-                with replacing(out / "overlays" / f"{stems[name]}.jpg") as scratch:
-                    overlay.save(scratch, "JPEG", quality=92)
+        # While the model runs, the next photograph is read and the last one is saved.
+        with ThreadPoolExecutor(2) as pool:
+            saving = pool.submit(lambda: None)
+            readings = (pool.submit(read_photo, path) for path in photos.values())
+            names = tqdm(photos, "Predicting", unit="image")
+            for name, reading in zip(names, _one_ahead(readings), strict=True):
+                with problems.caught():
+                    photo = reading.result()
+                    panoptic = predictor(photo)
+                    saving.result()
+                    saving = pool.submit(save, name, photo, panoptic)
+            saving.result()
     finally:
         if writer.annotations:  # also after Ctrl-C, so that the PNGs can be read
             writer.finish()
             logger.info("Wrote %d prediction(s) to %s", len(writer.annotations), out)
+
+
+def _one_ahead(jobs: Iterator[Future[np.ndarray]]) -> Iterator[Future[np.ndarray]]:
+    """Each job, once the next has been started."""
+    current = next(jobs)
+    for upcoming in jobs:
+        yield current
+        current = upcoming
+    yield current
 
 
 def find_photos(inputs: Sequence[Path], out: Path) -> dict[str, Path]:

@@ -8,9 +8,9 @@ from detectron2.config import CfgNode
 from detectron2.engine import SimpleTrainer
 from torch import nn
 
-from panoptic_comp.engine.precision import autocast
 from panoptic_comp.engine.stopping import StopRequest
 from panoptic_comp.errors import UserError
+from panoptic_comp.modeling.precision import autocast
 
 
 class Stepper(SimpleTrainer):

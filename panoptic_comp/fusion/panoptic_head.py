@@ -9,6 +9,7 @@ Where an instance wins with that 0, far from its box, the pixel is void and not 
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import torch
@@ -77,7 +78,7 @@ class PanopticHead:
         """Drop the masks that are empty, or that better masks of their class already cover."""
         device = evidence.boxes.device
         covered: dict[int, Tensor] = {}
-        kept = []
+        candidates, verdicts = [], []
         for (x0, y0, x1, y1), category, score, logits in zip(
             evidence.boxes_at(size).tolist(),
             evidence.classes.tolist(),
@@ -94,11 +95,12 @@ class PanopticHead:
             mask = pasted > 0
             if category not in covered:
                 covered[category] = torch.zeros(size, dtype=torch.bool, device=device)
-            area, overlap = int(mask.sum()), int((mask & covered[category][window]).sum())
-            if area and overlap / area <= self.overlap_thresh:
-                covered[category][window] |= mask
-                kept.append(_Instance(category, score, window, pasted))
-        return kept
+            # It stays a tensor, so that a GPU is not waited for. An empty mask's NaN fails the test.
+            overlap = (mask & covered[category][window]).count_nonzero() / mask.count_nonzero()
+            verdicts.append(overlap <= self.overlap_thresh)
+            covered[category][window].logical_or_(mask & verdicts[-1])
+            candidates.append(_Instance(category, score, window, pasted))
+        return list(compress(candidates, torch.stack(verdicts).tolist() if verdicts else []))
 
     def _semantic_maxima(self, evidence: Evidence, size: Size) -> _SemanticMaxima:
         logits = evidence.semantic_logits.contiguous()

@@ -6,14 +6,16 @@ from itertools import pairwise
 from fvcore.nn import weight_init
 from torch import Tensor, nn
 
+from panoptic_comp.modeling.fast_conv import FastConv2d
+
 
 def conv_stack(widths: Sequence[int], kernel_size: int) -> nn.Sequential:
     """Convs with ReLUs, from `widths[0]` channels through the others."""
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
-        conv = nn.Conv2d(before, after, kernel_size, padding=kernel_size // 2)
+        conv = FastConv2d(before, after, kernel_size, padding=kernel_size // 2)
         weight_init.c2_msra_fill(conv)
-        layers += [conv, nn.ReLU()]
+        layers += [conv, nn.ReLU(inplace=True)]
     return nn.Sequential(*layers)
 
 

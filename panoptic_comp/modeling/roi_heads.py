@@ -30,6 +30,7 @@ class UPSNetROIHeads(StandardROIHeads):
         weights = cfg.PANOPTIC_COMP.LOSS_WEIGHTS
         for predictor in arguments.get("box_predictors") or [arguments["box_predictor"]]:
             predictor.loss_weight["loss_cls"] = weights.CLASS
+            predictor.register_forward_hook(_in_fp32)
         if "mask_head" in arguments:
             arguments["mask_head"].loss_weight = weights.MASK
         return arguments
@@ -59,3 +60,8 @@ class UPSNetROIHeads(StandardROIHeads):
 
 class UPSNetCascadeROIHeads(UPSNetROIHeads, CascadeROIHeads):
     """The same for `CascadeROIHeads`."""
+
+
+def _in_fp32(_: Any, inputs: Any, outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """In bf16, confident detections would all get the same score."""
+    return tuple(output.float() for output in outputs)

@@ -30,7 +30,7 @@ class DeformableLayer(nn.Module):
         nn.init.kaiming_uniform_(self.weight, a=1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.relu(deform_conv(x, self.offset(x), self.weight) + self.bias[:, None, None])
+        return (deform_conv(x, self.offset(x), self.weight) + self.bias[:, None, None]).relu_()
 
 
 @SEM_SEG_HEADS_REGISTRY.register()

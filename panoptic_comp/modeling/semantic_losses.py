@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from panoptic_comp.data.masks import crop_labels
 from panoptic_comp.modeling.losses import cross_entropy
 from panoptic_comp.modeling.pooler import PortableROIPooler
+from panoptic_comp.ops.upsampled_loss import upsampled_cross_entropy
 
 _ROI_SIDE = 28
 # An image's crops hold this many times 784 logits for each class. No COCO image has more things.
@@ -41,10 +42,9 @@ class SemanticHead(nn.Module):
 
     def losses(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
         """Cross-entropy against (B, H, W) targets."""
-        # Upsampling is most of the cost, and is wasted on an image with no labels.
-        labelled = (targets != self.ignore_value).flatten(1).any(1)
-        loss = cross_entropy(self.upsample(logits[labelled]), targets[labelled], self.ignore_value)
-        return {"loss_sem_seg": self.loss_weight * loss}
+        total = upsampled_cross_entropy(logits, targets, self.ignore_value)
+        pixels = (targets != self.ignore_value).sum().clamp(min=1)
+        return {"loss_sem_seg": self.loss_weight * total / pixels}
 
     def roi_loss(self, logits: Tensor, targets: Tensor, boxes: list[Boxes]) -> Tensor:
         """Cross-entropy on equal-sized crops of the boxes, so that small things count as much."""

@@ -1,5 +1,6 @@
 """The one meta-architecture. The papers' models differ in the heads that they name."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -19,11 +20,13 @@ from torch import Tensor
 from panoptic_comp.config import has_semantic_head, merges_things
 from panoptic_comp.errors import UserError
 from panoptic_comp.modeling.cascade_heads import SEMANTIC
+from panoptic_comp.modeling.fast_conv import use_fast_convs
 from panoptic_comp.modeling.fpn_semantic_head import FPNSemanticHead
 from panoptic_comp.modeling.mergers import Merger, build_merger
 from panoptic_comp.modeling.occlusion_heads import OcclusionHeads
 from panoptic_comp.modeling.outputs import dense_outputs
 from panoptic_comp.modeling.panoptic_loss import panoptic_loss
+from panoptic_comp.modeling.precision import inference_dtype
 from panoptic_comp.modeling.roi_heads import UPSNetCascadeROIHeads, UPSNetROIHeads
 from panoptic_comp.modeling.semantic_losses import SemanticHead
 from panoptic_comp.modeling.views import Inputs, Views, original_size
@@ -56,6 +59,7 @@ class UPSNet(GeneralizedRCNN):
         occlusion_heads: OcclusionHeads | None = None,
         trains_only_orders: bool = False,
         views: Views | None = None,
+        test_dtype: torch.dtype = torch.float32,
         keep_fraction: float = 0.7,
         roi_loss_weight: float = 0.04,
         panoptic_loss_weight: float = 0.1,
@@ -77,9 +81,11 @@ class UPSNet(GeneralizedRCNN):
         self.occlusion_heads = occlusion_heads
         self.trains_only_orders = trains_only_orders
         self.views = views
+        self.test_dtype = test_dtype
         self.keep_fraction = keep_fraction
         self.roi_loss_weight = roi_loss_weight
         self.panoptic_loss_weight = panoptic_loss_weight
+        use_fast_convs(self)
         if trains_only_orders:
             if occlusion_heads is None:
                 raise UserError("FREEZE_MODEL leaves nothing to train. Set OCCLUSION.HEADS too.")
@@ -128,6 +134,7 @@ class UPSNet(GeneralizedRCNN):
             "occlusion_heads": occlusion_heads,
             "trains_only_orders": ours.OCCLUSION.FREEZE_MODEL,
             "views": Views.from_config(cfg) if cfg.TEST.AUG.ENABLED else None,
+            "test_dtype": inference_dtype(cfg),
             "keep_fraction": ours.PANOPTIC_HEAD.KEEP_FRACTION,
             "roi_loss_weight": 0 if merged_things else ours.LOSS_WEIGHTS.SEMANTIC_ROI,
             "panoptic_loss_weight": 0 if merged_things else ours.LOSS_WEIGHTS.PANOPTIC,
@@ -160,6 +167,11 @@ class UPSNet(GeneralizedRCNN):
         return [self.views.evidence(self._evidence_of_one_view, one) for one in batched_inputs]
 
     def _evidence_of_one_view(self, batched_inputs: Inputs) -> list[Evidence]:
+        is_mixed = self.test_dtype != torch.float32
+        with torch.autocast(self.device.type, self.test_dtype) if is_mixed else nullcontext():
+            return self._run_network(batched_inputs)
+
+    def _run_network(self, batched_inputs: Inputs) -> list[Evidence]:
         images = self.preprocess_image(batched_inputs)
         features, semantic = self._features(images)
         if self.sem_seg_head is None or semantic is None:

@@ -1,13 +1,17 @@
 """Deformable convolution (v1, one offset group) that also trains quickly on a CPU.
 
-Shapes: B images, I input and O output channels, K kernel taps, (H, W) in and (h, w) out.
+Sampling and projection are both linear, so either can come first.
+
+Shapes: B images, I input and O output channels, K kernel taps, (H, W) in, P = Bhw positions out.
 """
 
 import torch
 import torch.nn.functional as F
 from detectron2.layers.deform_conv import deform_conv as detectron2_deform_conv
 from torch import Tensor
-from torchvision.ops import deform_conv2d
+
+# Sampled values in one pass, to stay in the CPU's cache.
+_CHUNK_ELEMENTS = 2**21
 
 
 def deform_conv(
@@ -23,48 +27,71 @@ def deform_conv(
     Returns:
         (B, O, h, w), in fp32 or better.
     """
-    geometry, groups = (stride, padding, dilation), x.shape[1] // weight.shape[1]
+    (batch, channels, height, width), side = x.shape, weight.shape[-1]
+    geometry, groups = (stride, padding, dilation), channels // weight.shape[1]
+    offset = offset.to(weight.dtype)
     # Detectron2's kernel has no bf16, and refuses maps smaller than the filter.
-    fits_kernel = x.is_cuda and min(x.shape[2:]) >= weight.shape[-1]
-    if groups == 1 and not fits_kernel:
-        return _project_then_sample(x, offset.to(weight.dtype), weight, *geometry)
-    with torch.autocast(x.device.type, enabled=False):
-        x, offset, weight = (part.to(weight.dtype).contiguous() for part in (x, offset, weight))
-        if fits_kernel:
+    if x.is_cuda and min(height, width) >= side:
+        with torch.autocast("cuda", enabled=False):
+            x, offset, weight = (part.to(weight.dtype).contiguous() for part in (x, offset, weight))
             return detectron2_deform_conv(x, offset, weight, *geometry, groups)
-        return deform_conv2d(x, offset, weight, None, *((step, step) for step in geometry))
+    corners, shares = _corners(offset, height, width, side, *geometry)
+    pixels = x.permute(0, 2, 3, 1).reshape(-1, channels)
+    needs_gradient = torch.is_grad_enabled() and any(p.requires_grad for p in (x, offset, weight))
+    if needs_gradient and groups == 1:
+        out = _project_then_sample(pixels, weight, corners, shares)
+    else:
+        out = _sample_then_project(pixels.to(weight.dtype), weight, corners, shares)
+    return out.view(batch, *offset.shape[2:], len(weight)).permute(0, 3, 1, 2)
 
 
-def _project_then_sample(
-    x: Tensor, offset: Tensor, weight: Tensor, stride: int, padding: int, dilation: int
-) -> Tensor:
-    """Sampling and projection are both linear, so one matmul can do all the taps first."""
-    batch, _, height, width = x.shape
-    out_channels, in_channels, side, _ = weight.shape
-    taps = side * side
-    out_height, out_width = offset.shape[2:]
-    projection = weight.permute(2, 3, 0, 1).reshape(taps * out_channels, in_channels)
-    # One row for each (image, y, x, tap).
-    table = F.linear(x.permute(0, 2, 3, 1), projection).reshape(-1, out_channels).to(weight.dtype)
+def _project_then_sample(pixels: Tensor, weight: Tensor, corners: Tensor, shares: Tensor) -> Tensor:
+    """(P, O). One matmul does all the taps, and the backward pass has few, long sums."""
+    taps = corners.shape[1]
+    # One row for each pixel and tap.
+    table = F.linear(pixels, weight.permute(2, 3, 0, 1).flatten(0, 2)).view(-1, len(weight))
+    rows = corners * taps + torch.arange(taps, device=corners.device, dtype=corners.dtype)[:, None]
+    return F.embedding_bag(
+        rows.flatten(1), table.to(weight.dtype), mode="sum", per_sample_weights=shares.flatten(1)
+    )
+
+
+def _sample_then_project(pixels: Tensor, weight: Tensor, corners: Tensor, shares: Tensor) -> Tensor:
+    """(P, O), a few positions at a time, with nothing nine times the size of the map."""
+    (count, taps, _), (outputs, inputs, _, _) = corners.shape, weight.shape
+    groups = pixels.shape[1] // inputs
+    projection = (
+        weight.view(groups, -1, inputs, taps).permute(0, 3, 2, 1).flatten(1, 2).contiguous()
+    )
+    out = pixels.new_empty(count, groups, outputs // groups)
+    step = max(1, _CHUNK_ELEMENTS // (taps * pixels.shape[1]))
+    for start in range(0, count, step):
+        some = slice(start, start + step)
+        bags, bag_shares = corners[some].flatten(0, 1), shares[some].flatten(0, 1)
+        sampled = F.embedding_bag(bags, pixels, mode="sum", per_sample_weights=bag_shares)
+        by_group = sampled.view(-1, taps, groups, inputs).permute(2, 0, 1, 3).flatten(2)
+        out[some] = (by_group @ projection).transpose(0, 1)
+    return out.flatten(1)
+
+
+def _corners(
+    offset: Tensor, height: int, width: int, side: int, stride: int, padding: int, dilation: int
+) -> tuple[Tensor, Tensor]:
+    """Each (P, K, 4): the pixels around each tap, counted through the batch, and their shares."""
 
     def count(length: int) -> Tensor:
-        return torch.arange(length, device=x.device)
+        return torch.arange(length, device=offset.device)
 
-    tap = count(taps)
-    offset = offset.permute(0, 2, 3, 1)  # (B, h, w, 2K)
+    batch, _, out_height, out_width = offset.shape
+    tap, offset = count(side**2), offset.permute(0, 2, 3, 1)
     top = count(out_height)[:, None, None] * stride - padding + tap // side * dilation
     left = count(out_width)[:, None] * stride - padding + tap % side * dilation
-    rows, row_weights = _neighbours(top + offset[..., 0::2], height)
-    columns, column_weights = _neighbours(left + offset[..., 1::2], width)
-
-    first_row = count(batch)[:, None, None, None] * height
-    row_starts = [(first_row + row) * (width * taps) + tap for row in rows]
-    indices = torch.cat([start + column * taps for start in row_starts for column in columns], -1)
-    weights = torch.cat([dy * dx for dy in row_weights for dx in column_weights], -1)
-    out = F.embedding_bag(
-        indices.view(-1, 4 * taps), table, mode="sum", per_sample_weights=weights.view(-1, 4 * taps)
-    )
-    return out.view(batch, out_height, out_width, out_channels).permute(0, 3, 1, 2)
+    rows, row_shares = _neighbours(top + offset[..., 0::2], height)
+    columns, column_shares = _neighbours(left + offset[..., 1::2], width)
+    starts = [(count(batch).view(-1, 1, 1, 1) * height + row) * width for row in rows]
+    corners = torch.stack([start + column for start in starts for column in columns], -1)
+    shares = torch.stack([dy * dx for dy in row_shares for dx in column_shares], -1)
+    return corners.flatten(0, 2), shares.flatten(0, 2)
 
 
 def _neighbours(position: Tensor, length: int) -> tuple[list[Tensor], list[Tensor]]:

@@ -11,8 +11,9 @@ def resample(maps: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
     """Read (..., h, w) maps at ascending positions, giving (..., len(ys), len(xs))."""
     above, below, down = _neighbours(ys, maps.shape[-2])
     left, right, across = _neighbours(xs, maps.shape[-1])
-    # Columns are the slow direction, so they are read before the rows multiply.
-    first, last = int(above[0]), int(below[-1])
+    # Columns are the slow direction, so they are read before the rows multiply. On a GPU, asking
+    # which rows are needed would stall the host.
+    first, last = (0, maps.shape[-2]) if maps.is_cuda else (int(above[0]), int(below[-1]))
     rows = maps[..., first : last + 1, :]
     rows = rows[..., left].lerp_(rows[..., right], across)
     upper, lower = rows.index_select(-2, above - first), rows.index_select(-2, below - first)

@@ -78,6 +78,18 @@ def test_default_predictor_finds_the_objects(run, device):
     assert outputs["sem_seg"][:, 5, 80].argmax() == SKY
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_each_device_and_precision_gives_the_cpus_fp32_map(run, device, precision):
+    def predict(device, precision):
+        overrides = ["MODEL.DEVICE", device, "PANOPTIC_COMP.TEST_PRECISION", precision]
+        image = Predictor(load_config(run, overrides))(photo_of(run)[..., ::-1])
+        return np.append(-1, image.classes())[image.positions(image.ids)]
+
+    expected = predict("cpu", "fp32")
+    assert {PERSON, CAR, SKY, ROAD} <= set(np.unique(expected))
+    assert (predict(device, precision) == expected).mean() > 0.99
+
+
 def test_our_predictor_gives_the_pixels_of_default_predictor(any_run):
     cfg, bgr = load_config(any_run), cv2.resize(photo_of(any_run), (301, 200))
     ids, segments = DefaultPredictor(cfg)(bgr)["panoptic_seg"]

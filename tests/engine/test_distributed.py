@@ -1,7 +1,9 @@
 import json
 import os
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -22,20 +24,29 @@ from tests.helpers import (
 )
 
 
-def torchrun(*arguments):
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
-    loopback += ["--local-addr", "127.0.0.1"]
+def torchrun(*arguments, nodes=1):
+    """Two processes, on one node or on two."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        loopback = ["--master-addr", "127.0.0.1", "--master-port", free.getsockname()[1]]
+    command = [sys.executable, "-m", "torch.distributed.run", *loopback]
+    command += ["--nnodes", nodes, "--nproc-per-node", 2 // nodes]
     path = os.pathsep.join([str(REPO), os.environ.get("PYTHONPATH", "")])
     interface = "lo0" if sys.platform == "darwin" else "lo"
     environment = {**os.environ, "PYTHONPATH": path, "GLOO_SOCKET_IFNAME": interface}
-    subprocess.run([*command, *loopback, *arguments], env=environment, check=True, timeout=240)
+    environment["OMP_NUM_THREADS"] = "1"
+
+    def run_node(rank):
+        line = as_arguments([*command, "--node-rank", rank, *arguments])
+        subprocess.run(line, env=environment, check=True, timeout=240)
+
+    with ThreadPoolExecutor(nodes) as pool:
+        list(pool.map(run_node, range(nodes)))
 
 
-def test_two_processes_end_with_equal_weights_when_one_has_no_things(tmp_path):
+def test_two_nodes_end_with_equal_weights_when_one_has_no_things(tmp_path):
     # With two images and one for each process, every step gives one of them no things.
     labels, out = write_dataset(tmp_path, [STREET, BACKGROUND]), tmp_path / "run"
-    torchrun(Path(__file__).with_name("distributed_worker.py"), labels, out)
+    torchrun(Path(__file__).with_name("distributed_worker.py"), labels, out, nodes=2)
     start = torch.load(out / "model_start.pth")["model"]
     for name in ("ours", "wrapped"):
         first, second = (torch.load(out / f"{name}{rank}.pth") for rank in range(2))

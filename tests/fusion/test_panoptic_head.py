@@ -4,9 +4,10 @@ import torch
 import torch.nn.functional as F
 from torchvision.ops import nms
 
+from panoptic_comp.fusion.calibration_file import Calibration
 from panoptic_comp.fusion.panoptic_head import PanopticHead
 from panoptic_comp.structures import Evidence
-from tests.fusion.helpers import smooth_noise
+from tests.fusion.helpers import random_evidence, smooth_noise
 
 THINGS = 3
 
@@ -138,3 +139,20 @@ def test_without_stuff_classes_a_mask_decides_alone():
     evidence = simple_evidence([[0, 0, 28, 28]], [1], [0, 0])
     evidence.mask_logits[0, :, 14:] = -5
     assert (HEAD(evidence).ids > 0).sum() == 28 * 14
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(
+    "merger", [PanopticHead(THINGS), Calibration("abc").merger(4)], ids=["head", "greedy"]
+)
+def test_the_host_does_not_wait_for_the_gpu_for_each_instance(merger):
+    def waits(count):
+        parts = vars(random_evidence(count, THINGS + 4)).values()
+        evidence = Evidence(*(part.cuda() if torch.is_tensor(part) else part for part in parts))
+        with pytest.warns(UserWarning, match="synchroniz") as caught:
+            torch.cuda.set_sync_debug_mode("warn")
+            merger(evidence)
+            torch.cuda.set_sync_debug_mode("default")
+        return len(caught)
+
+    assert waits(10) >= waits(100)

@@ -10,10 +10,14 @@ from panoptic_comp.ops.deform_conv import deform_conv
     ("size", "stride", "dilation"),
     [((9, 12), 1, 1), ((9, 12), 2, 1), ((8, 7), 1, 2), ((1, 2), 1, 1)],
 )
-def test_values_and_gradients_match_torchvision(device, spread, size, stride, dilation):
+@pytest.mark.parametrize("groups", [1, 2])
+def test_values_and_gradients_match_torchvision(
+    device, spread, size, stride, dilation, groups, monkeypatch
+):
+    monkeypatch.setattr("panoptic_comp.ops.deform_conv._CHUNK_ELEMENTS", 5000)
     out_size = [(length - 1) // stride + 1 for length in size]
     inputs = (
-        torch.randn(3, 5, *size),
+        torch.randn(3, 5 * groups, *size),
         spread * torch.randn(3, 18, *out_size),
         torch.randn(4, 5, 3, 3),
     )
@@ -22,6 +26,8 @@ def test_values_and_gradients_match_torchvision(device, spread, size, stride, di
     expected = deform_conv2d(*theirs, stride=stride, padding=dilation, dilation=dilation)
     actual = deform_conv(*ours, stride=stride, padding=dilation, dilation=dilation)
     torch.testing.assert_close(actual.cpu(), expected)
+    with torch.no_grad():
+        torch.testing.assert_close(deform_conv(*ours, stride, dilation, dilation).cpu(), expected)
 
     upstream = torch.randn_like(expected)
     expected.backward(upstream)
