@@ -95,7 +95,7 @@ class PanopticHead:
             mask = pasted > 0
             if category not in covered:
                 covered[category] = torch.zeros(size, dtype=torch.bool, device=device)
-            # It stays a tensor, so that a GPU is not waited for. An empty mask's NaN fails the test.
+            # Left a tensor, so that a GPU is not waited for. An empty mask's NaN fails the test.
             overlap = (mask & covered[category][window]).count_nonzero() / mask.count_nonzero()
             verdicts.append(overlap <= self.overlap_thresh)
             covered[category][window].logical_or_(mask & verdicts[-1])
