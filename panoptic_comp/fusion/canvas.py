@@ -1,19 +1,17 @@
 """The size at which mergers work, and the ways to it from the network and on to the image."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
 from torch import Tensor
 
-from panoptic_comp.ops.resample import centres, resample
+from panoptic_comp.ops.resample import centres
 from panoptic_comp.structures import Evidence, Panoptic, Segment, Size
 
 # Beyond this, and beyond the network's input, more pixels cost memory and add no detail.
 _MAX_PIXELS = 2**22
-# Semantic logits are upsampled this many at a time, to stay in the CPU's cache.
-_STRIP_ELEMENTS = 2**21
 
 
 def canvas_size(evidence: Evidence) -> Size:
@@ -36,15 +34,6 @@ def semantic_positions(evidence: Evidence, size: Size) -> tuple[Tensor, Tensor]:
         for length, input_length in zip(size, evidence.input_size, strict=True)
     )
     return ys, xs
-
-
-def strips(logits: Tensor, ys: Tensor, xs: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """(C, h, w) logits read at the positions, a few rows at a time."""
-    elements = _STRIP_ELEMENTS * (32 if logits.is_cuda else 1)
-    height = max(1, elements // (len(logits) * len(xs)))
-    for top in range(0, len(ys), height):
-        rows = slice(top, top + height)
-        yield rows, resample(logits, ys[rows], xs)
 
 
 def to_original_size(ids: np.ndarray, segments: Sequence[Segment], size: Size) -> Panoptic:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from panoptic_comp.fusion.canvas import canvas_size, semantic_positions, strips
+from panoptic_comp.fusion.canvas import canvas_size, semantic_positions
 from panoptic_comp.fusion.erasing import region_confidence
+from panoptic_comp.ops.enlarged_logits import highest_logits, highest_probabilities
 from panoptic_comp.structures import Evidence, Size
 
 NO_STUFF = -1
@@ -107,17 +108,14 @@ def stuff_of(
         return np.full(size, NO_STUFF, dtype=np.int32), None
     rows, columns = (math.ceil(length / evidence.semantic_stride) for length in evidence.input_size)
     logits = evidence.semantic_logits[:, :rows, :columns].float()  # without the padding
-    channels, probabilities = logits.new_empty(size, dtype=torch.int32), logits.new_empty(size)
-    for band, strip in strips(logits, *semantic_positions(evidence, size)):
-        best, channels[band] = strip.max(0)
-        if with_confidence:
-            probabilities[band] = 1 / strip.sub_(best).exp_().sum(0)
+    positions = semantic_positions(evidence, size)
+    channels = highest_logits(logits, *positions)[1].int()
     classes = channels.cpu().numpy() + (stuff_classes.stop - len(logits))
     stuff = np.where(classes >= stuff_classes.start, classes, NO_STUFF)
     if not with_confidence:
         return stuff, None
-    scale = size[0] / evidence.input_size[0]
-    return stuff, region_confidence(stuff, probabilities.cpu().numpy(), scale)
+    probabilities = highest_probabilities(logits, *positions).cpu().numpy()
+    return stuff, region_confidence(stuff, probabilities, size[0] / evidence.input_size[0])
 
 
 def _paste(

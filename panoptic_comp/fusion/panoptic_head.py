@@ -20,9 +20,9 @@ from panoptic_comp.fusion.canvas import (
     area_scale,
     canvas_size,
     semantic_positions,
-    strips,
     to_original_size,
 )
+from panoptic_comp.ops.enlarged_logits import highest_logits
 from panoptic_comp.ops.resample import centres, resample
 from panoptic_comp.structures import VOID, Evidence, Panoptic, Segment, Size
 
@@ -103,20 +103,14 @@ class PanopticHead:
         return list(compress(candidates, torch.stack(verdicts).tolist() if verdicts else []))
 
     def _semantic_maxima(self, evidence: Evidence, size: Size) -> _SemanticMaxima:
-        logits = evidence.semantic_logits.contiguous()
-        ys, xs = semantic_positions(evidence, size)
-        maxima = _SemanticMaxima(
-            thing_logit=logits.new_full(size, -math.inf),
-            stuff_logit=logits.new_zeros(size),
-            stuff_index=logits.new_zeros(size, dtype=torch.int64),
-        )
-        for rows, strip in strips(logits, ys, xs):
-            things, stuff = strip[: self.num_things], strip[self.num_things :]
-            if len(things):
-                maxima.thing_logit[rows] = things.amax(0)
-            if len(stuff):
-                maxima.stuff_logit[rows], maxima.stuff_index[rows] = stuff.max(0)
-        return maxima
+        logits, positions = evidence.semantic_logits, semantic_positions(evidence, size)
+        things, stuff = logits[: self.num_things], logits[self.num_things :]
+        thing_logit = logits.new_full(size, -math.inf)
+        if len(things):
+            thing_logit = highest_logits(things, *positions)[0]
+        if not len(stuff):
+            stuff = torch.zeros_like(logits[:1])
+        return _SemanticMaxima(thing_logit, *highest_logits(stuff, *positions))
 
     def _segments(
         self, channel: Tensor, instances: list[_Instance], evidence: Evidence

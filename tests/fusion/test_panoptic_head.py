@@ -63,7 +63,7 @@ def as_maps(image):
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("level", [-3, 0, 3])
 def test_it_gives_the_pixels_of_the_dense_head(device, seed, level, monkeypatch):
-    monkeypatch.setattr("panoptic_comp.fusion.canvas._STRIP_ELEMENTS", 5000)
+    monkeypatch.setattr("panoptic_comp.ops.enlarged_logits._STRIP_ELEMENTS", 5000)
     torch.manual_seed(seed)
     count = [0, 1, 2, 25][min(seed, 3)]
     corners = torch.randint(0, 50, (count, 2))
