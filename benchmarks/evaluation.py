@@ -7,18 +7,14 @@ The files' images are repeated to reach the count. Each timing is a process of i
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-# Nothing here imports torch: a child's peak memory starts from its parent's.
+from processes import OURS, measure
+
 PANOPTICAPI = "import sys; from panopticapi.evaluation import pq_compute; pq_compute(*sys.argv[1:])"
-OURS = "import sys; from panoptic_comp.cli import main; main(sys.argv[1:])"
 WITHOUT_OCCLUSION = (
     "import numpy; from panoptic_comp.evaluation import image_scores as s, occlusion;"
     "s.describe_things = lambda *_: numpy.zeros(0, occlusion.THING);"
@@ -34,16 +30,6 @@ def repeated(content: dict[str, Any], ids: list[Any], count: int) -> dict[str, A
             entries = {entry[id_key]: entry for entry in content[key]}
             result[key] = [{**entries[ids[n % len(ids)]], id_key: n} for n in range(count)]
     return result
-
-
-def measure(name: str, code: str, *arguments: object) -> None:
-    start, quiet = time.perf_counter(), subprocess.DEVNULL
-    command = [sys.executable, "-c", code, *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(status, command)
-    print(f"| {name} | {time.perf_counter() - start:.1f} s | {usage.ru_maxrss / 1024:.0f} MB |")
 
 
 def main() -> None:

@@ -1,0 +1,21 @@
+"""The time and peak memory of a process.
+
+A child's peak memory starts from its parent's, so the programs that use this do not import torch.
+"""
+
+import os
+import subprocess
+import sys
+import time
+
+OURS = "import sys; from panoptic_comp.cli import main; main(sys.argv[1:])"
+
+
+def measure(name: str, code: str, *arguments: object) -> None:
+    start, quiet = time.perf_counter(), subprocess.DEVNULL
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    process = subprocess.Popen(command, stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(status, command)
+    print(f"| {name} | {time.perf_counter() - start:.1f} s | {usage.ru_maxrss / 1024:.0f} MB |")
