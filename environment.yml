@@ -6,7 +6,7 @@ channels:
 dependencies:
   - python 3.12.*
   - detectron2 0.6.*
-  - iopath !=0.1.9  # that build prints a traceback the first time it opens a file
+  - iopath !=0.1.9  # that version prints a traceback the first time it opens a file
   - pytorch >=2.6
   - torchvision
   - timm >=1.0

@@ -18,6 +18,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     logger = logging.getLogger("panoptic_comp")
     logger.setLevel(logging.INFO)
     logger.handlers = [logging.StreamHandler()]
+    # iopath 0.1.9 logs a harmless traceback the first time that it opens a file.
+    logging.getLogger("iopath").setLevel(logging.CRITICAL)
     actions.without_traceback(partial(args.run, args))
 
 
