@@ -30,6 +30,14 @@ def save_half(content, file):
 torch.save = save_half
 main(["train", *sys.argv[1:]])
 """
+KILLED_IN_THE_FIT = """
+import os, signal, sys
+from panoptic_comp.cli import main
+from panoptic_comp.modeling.mixture import Mixture
+
+Mixture.fit = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+main(["train", "--config-file", "cpu/demo.yaml", *sys.argv[1:]])
+"""
 
 
 def flags(labels, out, run, *more):
@@ -75,6 +83,17 @@ def test_a_kill_during_a_save_leaves_the_checkpoint_before(labels, run, tmp_path
     assert killed.returncode == -signal.SIGKILL
     assert resume(out, 5).start_iter == 2
     assert not list(out.glob(".*"))
+
+
+def test_a_kill_during_the_fit_keeps_the_baseline(labels, tmp_path):
+    out = tmp_path / "run"
+    arguments = as_arguments(tiny_overrides(labels, out))
+    killed = subprocess.run([sys.executable, "-c", KILLED_IN_THE_FIT, *arguments], cwd=REPO)
+    assert killed.returncode == -signal.SIGKILL
+    saved = (out / "baseline/model_final.pth").stat().st_mtime_ns
+    assert resume(out, 2).network.roi_heads.classifier.mixture.is_fitted
+    assert last_checkpoint(out).name == "model_final.pth"
+    assert (out / "baseline/model_final.pth").stat().st_mtime_ns == saved
 
 
 def test_a_file_that_goes_bad_stops_the_run_with_a_save(labels, run, tmp_path, monkeypatch):
