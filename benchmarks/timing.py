@@ -1,5 +1,6 @@
 """Timing rivals in turn, so that a machine's moods fall on all of them alike. For Linux."""
 
+import ctypes
 import re
 import time
 from collections import defaultdict
@@ -12,7 +13,7 @@ import torch
 from tqdm import trange
 
 TOTAL, MEMORY = "total", "peak MB"
-# By rival: the median milliseconds of each stage and in TOTAL, and its most MEMORY.
+# By rival: the median milliseconds of each stage and in TOTAL, and its MEMORY.
 Timings = dict[str, dict[str, float]]
 
 
@@ -28,16 +29,15 @@ class Stopwatch:
         setattr(owner, method, lambda *args: self._timed(stage, plain, *args))
 
     def race(self, title: str, rivals: Mapping[str, Callable[[], object]]) -> Timings:
-        """The first round is a warm-up. Memory is what a call adds to what was held before it."""
+        """A first round warms up, and measures memory."""
+        memory = {name: self._memory(work) for name, work in rivals.items()}
         rounds = [
             {name: self._lap(work) for name, work in rivals.items()}
-            for _ in trange(1 + self.repeats, desc=title, unit="round")
-        ][1:]
+            for _ in trange(self.repeats, desc=title, unit="round")
+        ]
         timings = {
-            name: {
-                key: (max if key == MEMORY else median)([laps[name][key] for laps in rounds])
-                for key in rounds[0][name]
-            }
+            name: {key: median(laps[name][key] for laps in rounds) for key in rounds[0][name]}
+            | {MEMORY: memory[name]}
             for name in rivals
         }
         columns = list(dict.fromkeys(key for row in timings.values() for key in row))
@@ -46,17 +46,23 @@ class Stopwatch:
             print(f"| {name} | {' | '.join(f'{row.get(key, 0):.0f}' for key in columns)} |")
         return timings
 
-    def _lap(self, work: Callable[[], object]) -> dict[str, float]:
-        self._stages.clear()
+    def _memory(self, work: Callable[[], object]) -> float:
+        """What the call adds, at its peak, to what was held before it."""
         if self.is_cuda:
             torch.cuda.reset_peak_memory_stats()
         else:
+            ctypes.CDLL(None).malloc_trim(0)  # or memory that was freed would be reused unseen
             Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before = self._peak_megabytes()
+        work()
+        return self._peak_megabytes() - before
+
+    def _lap(self, work: Callable[[], object]) -> dict[str, float]:
+        self._stages.clear()
         self._timed(TOTAL, work)
         total = self._stages.pop(TOTAL)
         rest = {"the rest": total - sum(self._stages.values())} if self._stages else {}
-        return {**self._stages, **rest, TOTAL: total, MEMORY: self._peak_megabytes() - before}
+        return {**self._stages, **rest, TOTAL: total}
 
     def _timed(self, stage: str, work: Callable[..., Any], *args: Any) -> Any:
         start = self._now()
