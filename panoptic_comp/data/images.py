@@ -57,7 +57,9 @@ def read_id_map(path: str | Path) -> np.ndarray:
     with open_image(path) as image:
         if image.mode == "L" or image.mode.startswith("I"):
             return np.asarray(image).astype(np.int32)
-        return colors_to_ids(np.asarray(image.convert("RGB")))
+        # With a fourth byte, each pixel is a little-endian integer.
+        pixels = np.frombuffer(image.convert("RGB").tobytes("raw", "RGBX"), "<i4")
+        return (pixels & 0xFFFFFF).reshape(image.height, image.width)
 
 
 def colors_to_ids(colors: np.ndarray) -> np.ndarray:

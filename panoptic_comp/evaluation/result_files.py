@@ -1,10 +1,16 @@
 """Scoring a COCO panoptic result file, from any model."""
 
+import signal
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import cv2
+import torch
 from tqdm import tqdm
 
 from panoptic_comp.data.coco_json import image_key
@@ -14,7 +20,13 @@ from panoptic_comp.data.labels import Source, read_panoptic, with_classes
 from panoptic_comp.data.masks import visible_instances
 from panoptic_comp.errors import UserError
 from panoptic_comp.evaluation.image_scores import DatasetScores
-from panoptic_comp.evaluation.scorer import Scorer
+from panoptic_comp.evaluation.scorer import Scorer, Tally
+from panoptic_comp.structures import Categories
+
+Pairs = list[tuple[Record, Record]]  # truth and prediction
+
+# Images that a process takes at a time.
+_BATCH = 100
 
 
 @dataclass(frozen=True)
@@ -41,11 +53,36 @@ def score_file(
     has_scores = bool(is_scored) and all(is_scored)
     predicted = with_classes(predicted, truth.categories, str(prediction_path), str(source.labels))
     partners = _partners(truth.records, predicted.records, prediction_path)
-    for record, partner in zip(tqdm(truth.records, "Scoring", unit="image"), partners, strict=True):
-        prediction = read_panoptic(partner)
-        things = visible_instances(prediction, truth.categories.num_things) if has_scores else None
-        scorer.add(record, prediction, things)
+    pairs = list(zip(truth.records, partners, strict=True))
+    with tqdm(desc="Scoring", total=len(pairs), unit="image") as progress:
+        for tally in _on_all_cores(partial(_score, truth.categories, has_scores), pairs):
+            scorer.absorb(tally)
+            progress.update(len(tally.images))
     return ScoredFile(truth, partners, scorer.dataset_scores(), scorer.results())
+
+
+def _score(categories: Categories, has_scores: bool, pairs: Pairs) -> Tally:
+    scorer = Scorer(Dataset(categories, []))
+    for record, partner in pairs:
+        prediction = read_panoptic(partner)
+        things = visible_instances(prediction, categories.num_things) if has_scores else None
+        scorer.add(record, prediction, things)
+    return scorer.tally
+
+
+def _on_all_cores(score: Callable[[Pairs], Tally], pairs: Pairs) -> Iterator[Tally]:
+    batches = [pairs[start : start + _BATCH] for start in range(0, len(pairs), _BATCH)]
+    processes = min(torch.get_num_threads(), len(batches))
+    if processes < 2:
+        yield from map(score, batches)
+        return
+    with ProcessPoolExecutor(processes, initializer=_start_worker) as pool:
+        yield from pool.map(score, batches)
+
+
+def _start_worker() -> None:
+    cv2.setNumThreads(0)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process to handle
 
 
 def _partners(truth: list[Record], predicted: list[Record], path: Path) -> list[Record]:

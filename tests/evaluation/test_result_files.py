@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import torch
 
 from panoptic_comp import UserError
 from panoptic_comp.data.labels import Source
@@ -40,6 +41,18 @@ def test_scores_match_panopticapi_on_damaged_coco_predictions(real_data):
     for id_, pq in expected.pop("per_class_PQ").items():
         assert (results["per_class"][id_]["PQ"] or 0) == pytest.approx(pq, abs=1e-9)
     assert {key: results[key] for key in expected} == pytest.approx(expected, abs=1e-9)
+
+
+def test_several_processes_give_the_scores_and_the_errors_of_one(tmp_path, monkeypatch):
+    truth = Source(write_dataset(tmp_path / "truth", [STREET, THINGS, STREET]))
+    predictions = write_dataset(tmp_path / "predictions", [STREET, STREET, THINGS])
+    alone = evaluate_files(truth, predictions)
+    monkeypatch.setattr("panoptic_comp.evaluation.result_files._BATCH", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    assert evaluate_files(truth, predictions) == alone
+    (predictions.parent / "labels/2.png").write_text("no picture")
+    with pytest.raises(UserError, match=r"2\.png"):
+        evaluate_files(truth, predictions)
 
 
 def test_predictions_under_other_class_ids_are_matched_by_name(labels, tmp_path):
