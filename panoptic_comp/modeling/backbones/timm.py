@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-import timm
 import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
@@ -149,6 +148,8 @@ class TimmBackbone(Backbone):
 
 
 def _create_model(name: str, pretrained: bool = False, **options: Any) -> Any:
+    import timm  # only here: it would add a second to the start of every command
+
     try:
         return timm.create_model(name, pretrained=pretrained, **options)
     except (RuntimeError, OSError) as error:
