@@ -64,6 +64,8 @@ def read_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
         cfg.merge_from_file(str(path), allow_unsafe=False)
     except (KeyError, ValueError, AssertionError, OSError, yaml.YAMLError) as error:
         raise UserError(f"Cannot use the config {path}: {error}") from error
+    except (TypeError, AttributeError) as error:
+        raise UserError(f"The config {path}, or its base, holds no YAML settings.") from error
     if cfg.PANOPTIC_COMP.FORMAT_VERSION > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer panoptic-comp. Upgrade to open it.")
     if run := _run_folder(cfg, path):

@@ -99,3 +99,10 @@ def test_a_run_from_a_newer_release_is_refused(tmp_path):
     (tmp_path / "config.yaml").write_text("VERSION: 2\nPANOPTIC_COMP: {FORMAT_VERSION: 99}")
     with pytest.raises(UserError, match="newer"):
         load_config(tmp_path)
+
+
+@pytest.mark.parametrize("text", ["", "a note to myself"])
+def test_a_config_without_settings_is_refused(tmp_path, text):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(UserError, match="no YAML settings"):
+        load_config(tmp_path / "mine.yaml")
