@@ -19,6 +19,7 @@ from panoptic_comp.engine.datasets import read_split, register_split
 from panoptic_comp.engine.predict import Predictor
 from panoptic_comp.evaluation.matching import match
 from panoptic_comp.evaluation.quality import count_image
+from panoptic_comp.fusion.orders import DEFAULT_ORDER
 
 
 def measure(predictor: Predictor, dataset: Dataset, name: str) -> tuple[np.ndarray, float]:
@@ -47,11 +48,12 @@ def main() -> None:
         "one view": [],
         "flip": [*augmented, *usual],
         "scales": [*augmented, "TEST.AUG.FLIP", False],
-        "scales and flip": augmented,
         "ensemble": ["PANOPTIC_COMP.ENSEMBLE.RUNS", [args.other]],
     }
+    # In every row, since an ensemble has no panoptic head.
+    greedy = ["PANOPTIC_COMP.FUSION.ORDER", DEFAULT_ORDER]
     results = {
-        name: measure(Predictor(load_config(args.run, overrides)), dataset, name)
+        name: measure(Predictor(load_config(args.run, greedy + overrides)), dataset, name)
         for name, overrides in rows.items()
     }
     print("| | PQ | gain | 95% interval | seconds an image |")
