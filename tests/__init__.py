@@ -1,0 +1,1 @@
+"""A regular package, or the `tests` of a Detectron2 checkout on the path would hide this one."""
