@@ -116,7 +116,6 @@ def _load_member(cfg: CfgNode, run: str) -> nn.Module:
         views = {key: shared[key] for key in views}
     overrides = ["MODEL.DEVICE", cfg.MODEL.DEVICE, "PANOPTIC_COMP.FUSION.CALIBRATION", ""]
     overrides += ["PANOPTIC_COMP.TEST_PRECISION", cfg.PANOPTIC_COMP.TEST_PRECISION]
-    overrides += ["PANOPTIC_COMP.TEST_PRECISION", cfg.PANOPTIC_COMP.TEST_PRECISION]
     for key, value in {"ENABLED": True, **views}.items():
         overrides += [f"TEST.AUG.{key}", value]
     member: nn.Module = load_model(load_config(run, overrides))

@@ -158,8 +158,7 @@ class HybridTaskCascadeROIHeads(UPSNetCascadeROIHeads):
         boxes = [image.proposal_boxes for image in proposals]
         rois = self.box_pooler([features[name] for name in self.box_in_features], boxes)
         hidden = self.box_head[stage](self._with_semantics(rois, features, boxes))
-        logits, deltas = self.box_predictor[stage](hidden)
-        return logits.float(), deltas.float()
+        return self.box_predictor[stage](hidden)
 
     @torch.no_grad()
     def _refined(

@@ -50,7 +50,7 @@ def _project_then_sample(pixels: Tensor, weight: Tensor, corners: Tensor, shares
     taps = corners.shape[1]
     # One row for each pixel and tap.
     table = F.linear(pixels, weight.permute(2, 3, 0, 1).flatten(0, 2)).view(-1, len(weight))
-    rows = corners * taps + torch.arange(taps, device=corners.device, dtype=corners.dtype)[:, None]
+    rows = corners * taps + torch.arange(taps, device=corners.device)[:, None]
     return F.embedding_bag(
         rows.flatten(1), table.to(weight.dtype), mode="sum", per_sample_weights=shares.flatten(1)
     )
