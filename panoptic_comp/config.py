@@ -39,6 +39,12 @@ def add_panoptic_comp_config(cfg: CfgNode) -> None:
     # The sizes of panoptic_comp_generated_train and _val, which are written to OUTPUT_DIR/data.
     ours.DATA.GENERATED_SCENES = (1000, 100)
 
+    # Pasting things from other training images partly over an image's own.
+    ours.COPY_PASTE = CfgNode()
+    # The share of the images that it is tried on.
+    ours.COPY_PASTE.PROBABILITY = 0.0
+    ours.COPY_PASTE.MAX_THINGS = 3
+
     # Filled from the dataset by `configure_datasets`. Things come first.
     ours.CLASSES = CfgNode()
     ours.CLASSES.NAMES = []

@@ -11,6 +11,7 @@ from detectron2.data.detection_utils import build_augmentation
 from detectron2.structures import Boxes, Instances
 
 from panoptic_comp.config import merges_things, resizes_by_itself, trains_on_uncut_masks
+from panoptic_comp.data.copy_paste import CopyPaste, Scene
 from panoptic_comp.data.dataset import Record
 from panoptic_comp.data.images import colors_to_ids, ids_to_colors
 from panoptic_comp.data.labels import read_labelled_photo, read_panoptic, read_uncut_masks
@@ -32,7 +33,7 @@ class AtLeastOnePixel(T.Augmentation):
 
 
 class PanopticMapper:
-    """Gives `image` and, in training, `instances` and `sem_seg`."""
+    """Gives `image` and, in training, `instances`, `sem_seg` and perhaps `depth_pairs`."""
 
     @configurable
     def __init__(
@@ -46,12 +47,15 @@ class PanopticMapper:
         ignore_value: int = -1,
         partial_stuff: bool = False,
         uncut_masks: bool = False,
+        copy_paste: CopyPaste | None = None,
+        depth_pairs: bool = False,
     ) -> None:
         """
         Args:
             merged_things: semantic targets are 0 for any thing, and stuff counts from 1.
             partial_stuff: an image without stuff gets no semantic targets.
             uncut_masks: masks and boxes take in the hidden parts that the labels have.
+            depth_pairs: also give, whole, the pasted things and those that they hide.
         """
         self.is_train = is_train
         self.augmentations = T.AugmentationList(augmentations)
@@ -61,9 +65,20 @@ class PanopticMapper:
         self.ignore_value = ignore_value
         self.partial_stuff = partial_stuff
         self.uncut_masks = uncut_masks
+        self.copy_paste = copy_paste
+        self.depth_pairs = depth_pairs
 
     @classmethod
-    def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
+    def from_config(
+        cls, cfg: CfgNode, is_train: bool = True, donors: Sequence[Record] = ()
+    ) -> dict[str, Any]:
+        """Copy-paste takes its things from `donors`, and is off without them."""
+        num_things, paste = cfg.MODEL.ROI_HEADS.NUM_CLASSES, cfg.PANOPTIC_COMP.COPY_PASTE
+        copy_paste = None
+        if paste.PROBABILITY and len(donors):
+            copy_paste = CopyPaste(
+                donors, num_things, paste.PROBABILITY, paste.MAX_THINGS, cfg.INPUT.FORMAT
+            )
         augmentations = build_augmentation(cfg, is_train)
         augmentations[0] = AtLeastOnePixel(augmentations[0])
         if resizes_by_itself(cfg) and not is_train:
@@ -74,11 +89,13 @@ class PanopticMapper:
             "is_train": is_train,
             "augmentations": augmentations,
             "image_format": cfg.INPUT.FORMAT,
-            "num_things": cfg.MODEL.ROI_HEADS.NUM_CLASSES,
+            "num_things": num_things,
             "merged_things": merges_things(cfg),
             "ignore_value": cfg.MODEL.SEM_SEG_HEAD.IGNORE_VALUE,
             "partial_stuff": cfg.PANOPTIC_COMP.DATA.PARTIAL_STUFF,
             "uncut_masks": trains_on_uncut_masks(cfg),
+            "copy_paste": copy_paste,
+            "depth_pairs": bool(copy_paste and cfg.PANOPTIC_COMP.OCCLUSION.HEADS),
         }
 
     def __call__(self, record: Record) -> dict[str, Any]:
@@ -89,12 +106,18 @@ class PanopticMapper:
             panoptic = read_panoptic(record)
             # As colours, since only uint8 maps are resized with their pixel centres aligned.
             ids = colors_to_ids(transform.apply_segmentation(ids_to_colors(panoptic.ids)))
-            positions = panoptic.positions(ids)
-            inputs["instances"] = self._instances(positions, panoptic.segments)
+            pixels = image.numpy().transpose(1, 2, 0)  # the same memory
+            scene = Scene(pixels, panoptic.positions(ids), list(panoptic.segments))
+            if self.copy_paste:
+                self.copy_paste(scene)
+            inputs["instances"] = self._instances(scene.places, scene.segments)
             if self.uncut_masks:
-                masks = read_uncut_masks(record, panoptic, self.num_things)
-                _uncut(inputs["instances"], masks, transform)
-            inputs["sem_seg"] = self._semantic_targets(positions, panoptic.segments)
+                drawn = read_uncut_masks(record, panoptic, self.num_things)
+                moved = {place: _moved(mask, transform) for place, mask in drawn.items()}
+                _uncut(inputs["instances"], scene.whole_masks, moved)
+            if self.depth_pairs:
+                inputs["depth_pairs"] = self._depth_pairs(scene)
+            inputs["sem_seg"] = self._semantic_targets(scene.places, scene.segments)
         return inputs
 
     def prepare(self, photo: np.ndarray) -> tuple[torch.Tensor, T.Transform]:
@@ -119,6 +142,13 @@ class PanopticMapper:
             ),
         )
 
+    def _depth_pairs(self, scene: Scene) -> Instances:
+        things = self._instances(scene.places, scene.segments)
+        is_paired = [place in scene.whole_masks for place in things.gt_masks.ids.tolist()]
+        things = things[torch.tensor(is_paired, dtype=torch.bool)]
+        _uncut(things, scene.whole_masks)
+        return things
+
     def _semantic_targets(self, positions: np.ndarray, segments: Sequence[Segment]) -> torch.Tensor:
         classes = np.array([segment.category for segment in segments], dtype=np.int64)
         if self.partial_stuff and (classes < self.num_things).all():
@@ -128,15 +158,18 @@ class PanopticMapper:
         return torch.from_numpy(np.append(self.ignore_value, classes)[positions])
 
 
-def _uncut(instances: Instances, masks: dict[int, np.ndarray], transform: T.Transform) -> None:
-    """Give the things their hidden parts. One with no entry in `masks` stays as it is seen."""
+def _moved(mask: np.ndarray, transform: T.Transform) -> np.ndarray:
+    return transform.apply_segmentation(np.ascontiguousarray(mask).view(np.uint8)) > 0
+
+
+def _uncut(instances: Instances, *sources: dict[int, np.ndarray]) -> None:
+    """Give the things their hidden parts. One with no entry in `sources` stays as it is seen."""
     seen = instances.gt_masks
     uncut = np.zeros((max(seen.ids.tolist(), default=0) + 1, *instances.image_size), dtype=bool)
     for row, id_ in enumerate(seen.ids.tolist()):
         uncut[id_] = seen.id_map.numpy() == id_
-        if id_ in masks:
-            whole = np.ascontiguousarray(masks[id_]).view(np.uint8)
-            uncut[id_] |= transform.apply_segmentation(whole) > 0
+        for masks in sources:
+            uncut[id_] |= masks.get(id_, False)
         box = tight_boxes(uncut[id_].view(np.uint8), 1)[0]
         instances.gt_boxes.tensor[row] = torch.from_numpy(box)
     seen.uncut = torch.from_numpy(uncut)

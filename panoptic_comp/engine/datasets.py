@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.data import build_detection_train_loader
+from detectron2.data import DatasetFromList, build_detection_train_loader
 from detectron2.data.samplers import RepeatFactorTrainingSampler, TrainingSampler
 from detectron2.utils import comm
 
@@ -93,8 +93,10 @@ def training_records(cfg: CfgNode) -> list[Record]:
     return [record for name in cfg.DATASETS.TRAIN for record in _training_set(cfg, name).records]
 
 
-def build_train_loader(cfg: CfgNode, records: list[Record] | None = None) -> Any:
-    """Detectron2's endless training loader, with our mapper."""
+def build_train_loader(
+    cfg: CfgNode, records: list[Record] | None = None, mapper: Any = None
+) -> Any:
+    """Detectron2's endless training loader, by default with our mapper."""
     records = records or training_records(cfg)
     if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
         raise UserError(
@@ -109,9 +111,11 @@ def build_train_loader(cfg: CfgNode, records: list[Record] | None = None) -> Any
     else:
         factors = [repeat if _has_stuff(record) else 1.0 for record in records]
         sampler = RepeatFactorTrainingSampler(torch.tensor(factors))
+    # Serialised, so that the loader's workers share one copy, for their images and their donors.
+    dataset = DatasetFromList(records, copy=False)
     return build_detection_train_loader(
-        records,
-        mapper=PanopticMapper(cfg, is_train=True),
+        dataset,
+        mapper=mapper or PanopticMapper(cfg, is_train=True, donors=dataset),
         sampler=sampler,
         total_batch_size=cfg.SOLVER.IMS_PER_BATCH,
         aspect_ratio_grouping=cfg.DATALOADER.ASPECT_RATIO_GROUPING,

@@ -1,7 +1,7 @@
 """Training and asking the learned orders, on the masks that a model predicts."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -88,7 +88,9 @@ class OcclusionHeads(nn.Module):
         proposals: list[Instances],
         targets: list[Instances],
         roi_heads: Any,
+        depth_pairs: Sequence[Instances] = (),
     ) -> dict[str, Tensor]:
+        """`depth_pairs` are the mapper's: for each image, the whole masks around its pastes."""
         if not isinstance(targets[0].gt_masks, SegmentMasks):
             raise UserError("Learned orders train on panoptic_comp.build_train_loader(cfg).")
         with torch.no_grad():
@@ -106,11 +108,27 @@ class OcclusionHeads(nn.Module):
             things = self._things(corners, image.gt_classes, logits, rois, image.image_size)
             ids = (image.gt_masks if len(image) else target.gt_masks[:0]).ids
             images.append((things, _truth(things, ids, target)))
+        images += self._pasted(features, depth_pairs, targets)
         heads: dict[str, Any] = dict(self.heads)
         return {
             f"loss_{name}": torch.stack([head.loss(*image) for image in images]).mean()
             for name, head in heads.items()
         }
+
+    def _pasted(
+        self, features: dict[str, Tensor], pairs: Sequence[Instances], targets: list[Instances]
+    ) -> Iterator[tuple[Things, Truth]]:
+        if not any(map(len, pairs)):
+            return
+        pooled = self._pool(features, [image.gt_boxes for image in pairs])
+        counts = [len(image) for image in pairs]
+        for image, target, rois in zip(pairs, targets, pooled.split(counts), strict=True):
+            if len(image):
+                corners = image.gt_boxes.tensor
+                masks = image.gt_masks.crop_and_resize(corners, 2 * ROI_SIDE)
+                logits = masks.float().logit(eps=0.01)
+                things = self._things(corners, image.gt_classes, logits, rois, image.image_size)
+                yield things, _truth(things, image.gt_masks.ids, target)
 
     def _pool(self, features: dict[str, Tensor], boxes: list[Boxes]) -> Tensor:
         return self.pooler([features[name] for name in self.in_features], boxes)

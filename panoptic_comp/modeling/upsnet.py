@@ -235,7 +235,12 @@ class UPSNet(GeneralizedRCNN):
         if self.roi_heads is not None:
             proposals, losses = self.proposal_generator(images, features, truth)
             if self.occlusion_heads is not None:
-                losses |= self.occlusion_heads.losses(features, proposals, truth, self.roi_heads)
+                pairs = [
+                    x["depth_pairs"].to(self.device) for x in batched_inputs if "depth_pairs" in x
+                ]
+                losses |= self.occlusion_heads.losses(
+                    features, proposals, truth, self.roi_heads, pairs
+                )
             if self.trains_only_orders:
                 return losses
             losses |= self.roi_heads(images, features, proposals, truth)[1]
