@@ -129,6 +129,16 @@ def add_panoptic_comp_config(cfg: CfgNode) -> None:
     ours.CLASSIFIER.MATCHED_PROPOSALS = False
     ours.CLASSIFIER.BACKGROUND_PER_FOREGROUND = 4
     ours.CLASSIFIER.MAX_ROIS = 512
+    # The one key here for SoftCompositionalROIHeads: how often it corrects a box in testing.
+    ours.CLASSIFIER.PASSES = 2
+
+    # In testing, once the detections have masks.
+    ours.RESCORING = CfgNode()
+    # The power in a score of the semantic head's belief in that class, inside the mask. It needs
+    # a semantic channel for each thing class.
+    ours.RESCORING.SEMANTIC_WEIGHT = 0.0
+    # Drop the detections whose masks repeat better ones.
+    ours.RESCORING.MASK_NMS = False
 
     # Widths of the convs before the dense layers of the box-regression branch.
     ours.BOX_BRANCH = CfgNode()

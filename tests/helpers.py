@@ -42,6 +42,15 @@ STOCK = [
     *("MODEL.ROI_MASK_HEAD.NAME", "MaskRCNNConvUpsampleHead"),
     *("MODEL.SEM_SEG_HEAD.NAME", "SemSegFPNHead"),
 ]
+# And into the recommended model.
+RECOMMENDED = [
+    *("MODEL.PROPOSAL_GENERATOR.NAME", "VisibleRPN", "MODEL.RPN.CONV_DIMS", [32]),
+    *("MODEL.ANCHOR_GENERATOR.SIZES", [[32], [64]], "MODEL.ANCHOR_GENERATOR.OFFSET", 0.5),
+    *("MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS", [[1.0]]),
+    *("MODEL.ROI_HEADS.NAME", "SoftCompositionalROIHeads"),
+    *("MODEL.ROI_MASK_HEAD.NAME", "ScoringMaskHead", "PANOPTIC_COMP.LOSS_WEIGHTS.PANOPTIC", 0.0),
+    *("PANOPTIC_COMP.RESCORING.SEMANTIC_WEIGHT", 0.2, "PANOPTIC_COMP.RESCORING.MASK_NMS", True),
+]
 
 
 def write_dataset(folder, scenes=(STREET, STREET), classes=CLASSES):

@@ -40,9 +40,7 @@ class Search:
             orders = propose_orders(samples, self.fits)
             orders.pop(self.fits[-1].order, None)
             self._try({f"order {name}": fits for name, fits in orders.items()})
-            shared, by_class = propose_thresholds(samples, self.fits)
-            self._try({f"threshold {shared[-1].score_threshold:g}": shared})
-            self._try({"class thresholds": by_class})
+            self.try_thresholds()
         if samples.ensemble:
             weighted = [replace(fit, ensemble=samples.ensemble) for fit in self.fits]
             self._try({"semantic weights": weighted})
@@ -56,6 +54,11 @@ class Search:
         own = "UPSNet's panoptic head" if has_panoptic_head else "the model's own merge"
         self.trials.append(Trial(f"all that, against {own}", gain, not keeps_head))
         return replace(self.fits[-1], keeps_panoptic_head=keeps_head)
+
+    def try_thresholds(self) -> None:
+        shared, by_class = propose_thresholds(self.samples, self.fits)
+        self._try({f"threshold {shared[-1].score_threshold:g}": shared})
+        self._try({"class thresholds": by_class})
 
     def _try(self, proposals: Mapping[str, Fits]) -> None:
         """Keep the best, if it helps."""

@@ -14,6 +14,7 @@ from panoptic_comp.errors import UserError
 from panoptic_comp.modeling.classifier import BoxRegressionBranch, CompositionalClassifier
 from panoptic_comp.modeling.learned_orders import OcclusionClassifier, SpatialRanking
 from panoptic_comp.modeling.semantic_head import DeformableSemSegHead
+from panoptic_comp.modeling.soft_classifier import SoftCompositionalClassifier
 from panoptic_comp.structures import Categories
 
 logger = logging.getLogger(__name__)
@@ -58,6 +59,8 @@ def _class_layers(module: nn.Module) -> list[nn.Module]:
     """The module's own layers whose weights belong to particular classes."""
     if isinstance(module, CompositionalClassifier):
         return [module.mixture, module.dense[0], module.dense[-1]]
+    if isinstance(module, SoftCompositionalClassifier):
+        return [module.dense[-1], module.vote[-1]]
     if isinstance(module, SpatialRanking):
         return [module.across, module.down]
     if isinstance(module, OcclusionClassifier):

@@ -13,19 +13,21 @@ from panoptic_comp.config import categories_of
 from panoptic_comp.data.images import read_photo
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.engine.inference import load_model
-from panoptic_comp.engine.mixture_fitting import mixture_of
 from panoptic_comp.errors import UserError
+from panoptic_comp.modeling.compositional_heads import CompositionalROIHeads
 from panoptic_comp.modeling.mask_head import SubjectAttentionMaskHead
+from panoptic_comp.modeling.soft_compositional_heads import SoftCompositionalROIHeads
 from panoptic_comp.report.atlas import Atlas, Detection, write_atlas
 
 
 def write_parts(cfg: CfgNode, photos: Sequence[Path], out: Path, rank: int = 1) -> Path:
     """An atlas of all the photographs, and a close look at the `rank`-th detection in them."""
     model = load_model(cfg)
-    mixture = mixture_of(model)
-    if mixture is None:
-        raise UserError(f"{cfg.MODEL.WEIGHTS} has no mixture. Give a run of the thesis's model.")
-    atlas = Atlas(categories_of(cfg), len(mixture.weights))
+    if not isinstance(model.roi_heads, CompositionalROIHeads | SoftCompositionalROIHeads):
+        raise UserError(
+            f"{cfg.MODEL.WEIGHTS} has no mixture. Give a recommended or a thesis model."
+        )
+    atlas = Atlas(categories_of(cfg), len(model.roi_heads.classifier.mixture.means))
     chosen = None
     for path in tqdm(photos, "Finding parts", unit="image"):
         for detection in _detections(cfg, model, path):

@@ -139,9 +139,7 @@ class HybridTaskCascadeROIHeads(UPSNetCascadeROIHeads):
         return self._with_semantics(super().mask_features(features, boxes), features, boxes)
 
     def _forward_mask(self, features: Features, instances: list[Instances]) -> list[Instances]:
-        boxes = [image.pred_boxes for image in instances]
-        masks = self.mask_logits(features, boxes, [image.pred_classes for image in instances])
-        for image, logits in zip(instances, masks, strict=True):
+        for image, logits in zip(instances, self.segment(features, instances), strict=True):
             image.pred_masks = logits.sigmoid()[:, None]
         return instances
 
@@ -156,7 +154,7 @@ class HybridTaskCascadeROIHeads(UPSNetCascadeROIHeads):
     ) -> tuple[Tensor, Tensor]:
         """Class logits and box deltas."""
         boxes = [image.proposal_boxes for image in proposals]
-        rois = self.box_pooler([features[name] for name in self.box_in_features], boxes)
+        rois = self.lattice(features, boxes)
         hidden = self.box_head[stage](self._with_semantics(rois, features, boxes))
         return self.box_predictor[stage](hidden)
 

@@ -82,10 +82,6 @@ class CompositionalROIHeads(UPSNetROIHeads):
             "attention_loss_weight": ours.LOSS_WEIGHTS.FOREGROUND_ATTENTION,
         }
 
-    def lattice(self, features: dict[str, Tensor], boxes: list[Boxes]) -> Tensor:
-        """(R, D, k, k) features of all the images' boxes."""
-        return self.box_pooler([features[name] for name in self.box_in_features], boxes)
-
     def forward(
         self,
         images: ImageList,

@@ -43,3 +43,8 @@ def dense_stack(widths: Sequence[int], outputs: int, output_std: float) -> nn.Se
 def flatten_cells(features: Tensor) -> Tensor:
     """(R, D, k, k) to (R, k * k * D), which is free for channels-last features."""
     return features.permute(0, 2, 3, 1).flatten(1)
+
+
+def weighted_mean(features: Tensor, weights: Tensor) -> Tensor:
+    """(R, D): (R, D, k, k) features over (R, k, k) weights. It fades to 0 as the weights do."""
+    return (features * weights[:, None]).sum((2, 3)) / (weights.sum((1, 2))[:, None] + 1)

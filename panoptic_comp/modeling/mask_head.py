@@ -15,7 +15,13 @@ from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from panoptic_comp.modeling.layers import conv_stack, dense_stack, flatten_cells
-from panoptic_comp.modeling.losses import binary_cross_entropy
+from panoptic_comp.modeling.losses import binary_cross_entropy, mask_targets
+
+
+def of_classes(logits: Tensor, classes: Tensor) -> Tensor:
+    """(R, m, m) from (R, K, m, m). A class-agnostic head has the one channel."""
+    rows = torch.arange(len(logits), device=logits.device)
+    return logits[rows, classes.clamp(max=logits.shape[1] - 1)]
 
 
 def attend(mask_logits: Tensor, attention_logits: Tensor) -> Tensor:
@@ -72,30 +78,31 @@ class SubjectAttentionMaskHead(MaskRCNNConvUpsampleHead):
 
     def layers(self, x: Tensor) -> Tensor:
         """(R, K, m, m) logits, with attention applied."""
-        return attend(self._plain_logits(x), self.attention(x))
+        return attend(self._plain_logits(self._hidden(x)), self.attention(x))
 
     def forward(self, x: Tensor, instances: list[Instances]) -> dict[str, Tensor] | list[Instances]:
         if not self.training:
             mask_rcnn_inference(self.layers(x), instances)
             return instances
-        logits, attention = self._plain_logits(x), self.attention(x)[:, 0]
-        channels = torch.cat([image.gt_classes for image in instances])
-        rows = torch.arange(len(x), device=x.device)
-        logits = logits[rows, channels.clamp(max=logits.shape[1] - 1)]
-        crops = [
-            image.gt_masks.crop_and_resize(image.proposal_boxes.tensor, logits.shape[-1])
-            for image in instances
-            if len(image)
-        ]
-        masks = torch.cat(crops) if crops else torch.zeros_like(logits)
+        classes = torch.cat([image.gt_classes for image in instances])
+        plain = of_classes(self._plain_logits(self._hidden(x)), classes)
+        attention = self.attention(x)[:, 0]
+        masks = mask_targets(instances, plain.shape[1])
+        return self._attention_losses(attend(plain, attention), attention, masks)
+
+    def _attention_losses(
+        self, logits: Tensor, attention: Tensor, masks: Tensor
+    ) -> dict[str, Tensor]:
         return {
-            "loss_mask": self.loss_weight * binary_cross_entropy(attend(logits, attention), masks),
+            "loss_mask": self.loss_weight * binary_cross_entropy(logits, masks),
             "loss_subject_attention": self.attention_loss_weight
             * binary_cross_entropy(attention, masks),
         }
 
-    def _plain_logits(self, x: Tensor) -> Tensor:
-        for layer in self.children():
-            if layer is not self.attention:
-                x = layer(x)
+    def _hidden(self, x: Tensor) -> Tensor:
+        for conv in self.conv_norm_relus:
+            x = conv(x)
         return x
+
+    def _plain_logits(self, hidden: Tensor) -> Tensor:
+        return self.predictor(self.deconv(hidden).relu())

@@ -10,7 +10,9 @@ from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
+from panoptic_comp.modeling.mask_head import of_classes
 from panoptic_comp.modeling.pooler import PortableROIPooler
+from panoptic_comp.modeling.scoring_mask_head import ScoringMaskHead
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -40,6 +42,17 @@ class UPSNetROIHeads(StandardROIHeads):
         detections: list[Instances] = self._forward_box(features, proposals)
         return detections
 
+    def segment(self, features: dict[str, Tensor], found: list[Instances]) -> list[Tensor]:
+        """The detections' mask logits. A head that scores its masks also changes their scores."""
+        boxes = [image.pred_boxes for image in found]
+        if isinstance(self.mask_head, ScoringMaskHead):
+            return self.mask_head.rescore(self.mask_features(features, boxes), found)
+        return self.mask_logits(features, boxes, [image.pred_classes for image in found])
+
+    def lattice(self, features: dict[str, Tensor], boxes: list[Boxes]) -> Tensor:
+        """(R, D, k, k) features of all the images' boxes."""
+        return self.box_pooler([features[name] for name in self.box_in_features], boxes)
+
     def mask_features(self, features: dict[str, Tensor], boxes: list[Boxes]) -> Tensor:
         return self.mask_pooler([features[name] for name in self.mask_in_features], boxes)
 
@@ -47,10 +60,7 @@ class UPSNetROIHeads(StandardROIHeads):
         self, features: dict[str, Tensor], boxes: list[Boxes], classes: list[Tensor]
     ) -> list[Tensor]:
         """For each image, (N, m, m) fp32 logits of each box's class."""
-        logits = self.all_mask_logits(features, boxes).float()
-        # A class-agnostic head has the one channel.
-        channels = torch.cat(classes).clamp(max=logits.shape[1] - 1)
-        chosen = logits[torch.arange(len(logits), device=logits.device), channels]
+        chosen = of_classes(self.all_mask_logits(features, boxes).float(), torch.cat(classes))
         return list(chosen.split([len(image_boxes) for image_boxes in boxes]))
 
     def all_mask_logits(self, features: dict[str, Tensor], boxes: list[Boxes]) -> Tensor:

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from panoptic_comp.config import has_semantic_head, merges_things
 from panoptic_comp.errors import UserError
+from panoptic_comp.fusion.rescoring import Rescoring
 from panoptic_comp.modeling.cascade_heads import SEMANTIC
 from panoptic_comp.modeling.fast_conv import use_fast_convs
 from panoptic_comp.modeling.fpn_semantic_head import FPNSemanticHead
@@ -56,6 +57,7 @@ class UPSNet(GeneralizedRCNN):
         sem_seg_head: SemanticHead | None,
         merger: Merger,
         merged_things: bool = False,
+        rescoring: Rescoring | None = None,
         occlusion_heads: OcclusionHeads | None = None,
         trains_only_orders: bool = False,
         views: Views | None = None,
@@ -78,6 +80,7 @@ class UPSNet(GeneralizedRCNN):
         self.sem_seg_head = sem_seg_head
         self.merger = merger
         self.merged_things = merged_things
+        self.rescoring = rescoring or Rescoring()
         self.occlusion_heads = occlusion_heads
         self.trains_only_orders = trains_only_orders
         self.views = views
@@ -131,6 +134,10 @@ class UPSNet(GeneralizedRCNN):
             "sem_seg_head": sem_seg_head,
             "merger": build_merger(cfg),
             "merged_things": merged_things,
+            "rescoring": Rescoring(
+                ours.RESCORING.SEMANTIC_WEIGHT if sem_seg_head and not merged_things else 0,
+                ours.RESCORING.MASK_NMS,
+            ),
             "occlusion_heads": occlusion_heads,
             "trains_only_orders": ours.OCCLUSION.FREEZE_MODEL,
             "views": Views.from_config(cfg) if cfg.TEST.AUG.ENABLED else None,
@@ -190,6 +197,7 @@ class UPSNet(GeneralizedRCNN):
                 strict=True,
             )
         ]
+        beliefs = [self.rescoring(one) for one in beliefs]
         if self.occlusion_heads is not None:
             for index, one in enumerate(beliefs):
                 own = {name: level[index : index + 1] for name, level in features.items()}
@@ -214,9 +222,7 @@ class UPSNet(GeneralizedRCNN):
             empty = images.tensor.new_zeros
             return [(empty(0, 4), empty(0).long(), empty(0), empty(0, 1, 1))] * len(images)
         found = self.roi_heads.detect(features, self.proposal_generator(images, features)[0])
-        masks = self.roi_heads.mask_logits(
-            features, [image.pred_boxes for image in found], [image.pred_classes for image in found]
-        )
+        masks = self.roi_heads.segment(features, found)
         return [
             (image.pred_boxes.tensor, image.pred_classes, image.scores.float(), logits)
             for image, logits in zip(found, masks, strict=True)

@@ -103,7 +103,7 @@ class TimmBackbone(Backbone):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         if not self.has_weights:
-            self._fetch_weights()
+            self.fetch_weights()
         rgb = (images * self.pixel_std + self.pixel_mean) / 255
         rgb = rgb.flip(1) if self.is_bgr else rgb
         levels = list(self.cnn(_normalised(rgb, self.cnn)))
@@ -139,7 +139,7 @@ class TimmBackbone(Backbone):
         return cnn, vit
 
     @torch.no_grad()
-    def _fetch_weights(self) -> None:
+    def fetch_weights(self) -> None:
         logger.info("Loading timm's weights for %s.", " and ".join(filter(None, self.names)))
         for ours, trained in zip((self.cnn, self.vit), self._create(pretrained=True), strict=True):
             if ours is not None:

@@ -1,0 +1,40 @@
+# The recommended model, small. It trains in one stage.
+_BASE_: scenes_upsnet.yaml
+MODEL:
+  PROPOSAL_GENERATOR:
+    NAME: VisibleRPN
+  ANCHOR_GENERATOR:
+    SIZES: [[32], [64], [128], [256]]
+    ASPECT_RATIOS: [[1.0]]
+    OFFSET: 0.5
+  RPN:
+    CONV_DIMS: [64, 64]
+    PRE_NMS_TOPK_TRAIN: 1000
+    PRE_NMS_TOPK_TEST: 1000
+    POST_NMS_TOPK_TRAIN: 150
+    POST_NMS_TOPK_TEST: 150
+  ROI_HEADS:
+    NAME: SoftCompositionalROIHeads
+    BATCH_SIZE_PER_IMAGE: 64
+    POSITIVE_FRACTION: 0.4
+  ROI_MASK_HEAD:
+    NAME: ScoringMaskHead
+  PANOPTIC_FPN:
+    COMBINE:
+      INSTANCES_CONFIDENCE_THRESH: 0.4
+PANOPTIC_COMP:
+  COPY_PASTE:
+    PROBABILITY: 0.5
+  MIXTURE:
+    COMPONENTS: 32
+  RESCORING:
+    SEMANTIC_WEIGHT: 0.2
+    MASK_NMS: True
+  LOSS_WEIGHTS:
+    PANOPTIC: 0.0
+INPUT:
+  MIN_SIZE_TRAIN: [320, 352, 384]
+  MAX_SIZE_TRAIN: 512
+SOLVER:
+  MAX_ITER: 2400
+OUTPUT_DIR: output/scenes_recommended
