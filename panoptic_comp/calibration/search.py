@@ -40,7 +40,9 @@ class Search:
             orders = propose_orders(samples, self.fits)
             orders.pop(self.fits[-1].order, None)
             self._try({f"order {name}": fits for name, fits in orders.items()})
-            self.try_thresholds()
+            shared, by_class = propose_thresholds(samples, self.fits)
+            self._try({f"threshold {shared[-1].score_threshold:g}": shared})
+            self._try({"class thresholds": by_class})
         if samples.ensemble:
             weighted = [replace(fit, ensemble=samples.ensemble) for fit in self.fits]
             self._try({"semantic weights": weighted})
@@ -54,11 +56,6 @@ class Search:
         own = "UPSNet's panoptic head" if has_panoptic_head else "the model's own merge"
         self.trials.append(Trial(f"all that, against {own}", gain, not keeps_head))
         return replace(self.fits[-1], keeps_panoptic_head=keeps_head)
-
-    def try_thresholds(self) -> None:
-        shared, by_class = propose_thresholds(self.samples, self.fits)
-        self._try({f"threshold {shared[-1].score_threshold:g}": shared})
-        self._try({"class thresholds": by_class})
 
     def _try(self, proposals: Mapping[str, Fits]) -> None:
         """Keep the best, if it helps."""

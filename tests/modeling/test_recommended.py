@@ -17,6 +17,7 @@ from panoptic_comp.modeling.soft_classifier import SoftMixture
 from panoptic_comp.modeling.visible_rpn import assign
 from tests.helpers import (
     BACKGROUND,
+    CLASSES,
     RECOMMENDED,
     STREET,
     THINGS,
@@ -144,3 +145,13 @@ def test_it_learns_in_one_stage_and_shows_its_parts(labels, tmp_path):
     assert not (run / "baseline").exists()
     page = write_parts(load_config(run), [labels.parent / "images/1.jpg"], tmp_path)
     assert "the mixture's 16 components" in page.read_text()
+
+
+@pytest.mark.parametrize("kind", [0, 1], ids=["only stuff classes", "only thing classes"])
+def test_it_trains_and_predicts_with_one_kind_of_class(tmp_path, kind):
+    classes = [entry for entry in CLASSES if entry["isthing"] == kind]
+    labels = write_dataset(tmp_path / "data", [[BACKGROUND, THINGS][kind]] * 2, classes)
+    paste = "PANOPTIC_COMP.COPY_PASTE.PROBABILITY", 1.0
+    train("cpu/demo.yaml", tiny_overrides(labels, tmp_path / "run", *RECOMMENDED, *paste))
+    results = json.loads((tmp_path / "run/results.json").read_text())
+    assert [results["PQ_st"] is None, results["PQ_th"] is None] == [kind == 1, kind == 0]
