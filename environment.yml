@@ -10,6 +10,7 @@ dependencies:
   - pytorch >=2.6
   - torchvision
   - timm >=1.0
+  - safetensors
   - scikit-learn
   - scipy
   - py-opencv

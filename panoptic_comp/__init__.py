@@ -20,6 +20,7 @@ from panoptic_comp.engine.configs import load_config
 from panoptic_comp.engine.datasets import build_train_loader, configure_datasets
 from panoptic_comp.engine.ensemble import PanopticEnsemble
 from panoptic_comp.engine.mixture_fitting import fit_mixture
+from panoptic_comp.engine.starter import StarterHandler
 from panoptic_comp.engine.training import train
 from panoptic_comp.errors import UserError
 from panoptic_comp.modeling import (
@@ -28,8 +29,11 @@ from panoptic_comp.modeling import (
     DeformableSemSegHead,
     FusedPanopticFPN,
     HybridTaskCascadeROIHeads,
+    ScoringMaskHead,
+    SoftCompositionalROIHeads,
     SubjectAttentionMaskHead,
     UPSNet,
+    VisibleRPN,
 )
 
 __all__ = [
@@ -39,9 +43,13 @@ __all__ = [
     "FusedPanopticFPN",
     "HybridTaskCascadeROIHeads",
     "PanopticEnsemble",
+    "ScoringMaskHead",
+    "SoftCompositionalROIHeads",
+    "StarterHandler",
     "SubjectAttentionMaskHead",
     "UPSNet",
     "UserError",
+    "VisibleRPN",
     "add_panoptic_comp_config",
     "build_train_loader",
     "configure_datasets",

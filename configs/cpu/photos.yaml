@@ -1,5 +1,7 @@
-# The thesis's model for your own photographs: name them with PANOPTIC_COMP.DATA.
-_BASE_: scenes_thesis.yaml
+# The starter model, fine-tuned on your own photographs: name them with PANOPTIC_COMP.DATA.
+_BASE_: scenes_recommended.yaml
+MODEL:
+  WEIGHTS: panoptic-comp://starter
 PANOPTIC_COMP:
   DATA:
     PARTIAL_STUFF: False
@@ -9,4 +11,6 @@ PANOPTIC_COMP:
 DATASETS:
   TRAIN: []
   TEST: []
+SOLVER:
+  MAX_ITER: 1000
 OUTPUT_DIR: output/photos

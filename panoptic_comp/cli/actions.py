@@ -20,7 +20,7 @@ from panoptic_comp.engine.calibrate import (
     labelled_images,
 )
 from panoptic_comp.engine.compare import compare_models
-from panoptic_comp.engine.configs import load_config, read_config
+from panoptic_comp.engine.configs import STARTER_CONFIG, load_config, read_config
 from panoptic_comp.engine.demo import demonstrate
 from panoptic_comp.engine.fuse import ResultCollages, fuse_files, fusion_settings
 from panoptic_comp.engine.launch import launch
@@ -71,7 +71,7 @@ def run_predict(args: argparse.Namespace) -> None:
 
 
 def _model_config(args: argparse.Namespace) -> CfgNode:
-    (first, *others), overrides = args.model, list(args.opts)
+    (first, *others), overrides = args.model or [STARTER_CONFIG], list(args.opts)
     for key, runs in (("RUNS", others), ("STUFF_RUNS", args.stuff_model)):
         overrides += [f"PANOPTIC_COMP.ENSEMBLE.{key}", runs] if runs else []
     return load_config(first, overrides)

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     logger.handlers = [logging.StreamHandler()]
     # iopath 0.1.9 logs a harmless traceback the first time that it opens a file.
     logging.getLogger("iopath").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "torch.meshgrid")  # about a call inside Detectron2
     actions.without_traceback(partial(args.run, args))
 
 
@@ -68,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     predict = command("predict", actions.run_predict, "Write COCO panoptic files and overlays.")
     predict.add_argument("images", nargs="+", type=Path, metavar="IMAGE_OR_DIR")
     predict.add_argument("--out", required=True, type=Path, metavar="DIR")
-    predict.add_argument("--model", required=True, **model)
+    predict.add_argument("--model", **runs, help=f"{model['help']} (default: the starter model)")
     predict.add_argument("--stuff-model", **stuff_model)
     add_overrides(predict)
 

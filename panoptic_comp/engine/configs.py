@@ -28,14 +28,16 @@ from panoptic_comp.files import write_text
 from panoptic_comp.structures import Categories
 
 PACKAGED_CONFIGS = Path(__file__).parent.parent / "configs"
+STARTER_CONFIG = PACKAGED_CONFIGS.with_name("starter") / "starter.yaml"
+STARTER_CALIBRATION = STARTER_CONFIG.with_name("calibration.json")
 
 
 def load_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
     """A config that is ready for `DefaultPredictor` or `build_model`.
 
     Args:
-        source: a run folder, which brings its classes and latest weights and needs no dataset;
-            or a config file or packaged name, whose classes are read from its dataset.
+        source: a run folder or "starter", which bring their classes and weights and need no
+            dataset; or a config file or packaged name, whose classes are read from its dataset.
         overrides: keys and values in turn, as on the command line.
     """
     cfg = read_config(source, overrides)
@@ -70,6 +72,8 @@ def read_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
         raise UserError(f"{path} was written by a newer panoptic-comp. Upgrade to open it.")
     if run := _run_folder(cfg, path):
         cfg.OUTPUT_DIR = str(run)  # it may have moved
+    if path == STARTER_CONFIG:
+        cfg.PANOPTIC_COMP.FUSION.CALIBRATION = str(STARTER_CALIBRATION)
     if not torch.cuda.is_available():
         cfg.MODEL.DEVICE = "cpu"
     try:
@@ -86,12 +90,16 @@ def read_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
     return cfg
 
 
+def is_starter(source: str | Path) -> bool:
+    return _find(Path(source)) == STARTER_CONFIG
+
+
 def use_trained_weights(cfg: CfgNode, source: str | Path, overrides: Sequence[Any]) -> None:
     """Point MODEL.WEIGHTS at the run's latest checkpoint, unless the overrides name weights.
 
     The run is the one that `source` belongs to, or else OUTPUT_DIR if that holds one.
     """
-    if "MODEL.WEIGHTS" in overrides[::2]:
+    if "MODEL.WEIGHTS" in overrides[::2] or is_starter(source):
         return
     run = _run_folder(cfg, _find(Path(source)))
     checkpoint = last_checkpoint(run or Path(cfg.OUTPUT_DIR))
@@ -133,14 +141,18 @@ def join_ensemble(cfg: CfgNode, source: str | Path, overrides: Sequence[Any]) ->
 
 
 def save_config(cfg: CfgNode) -> None:
-    """Write all our keys, and those of Detectron2's that were changed.
+    write_text(Path(cfg.OUTPUT_DIR) / CONFIG, CONFIG_HEADER + changed_settings(cfg))
+
+
+def changed_settings(cfg: CfgNode) -> str:
+    """As YAML: all our keys, and those of Detectron2's that were changed.
 
     Detectron2's builds know different keys, so a full dump from one does not load in another.
     """
     changed = _changed(cfg, get_cfg())
     changed["MODEL"].pop("DEVICE", None)
     changed["VERSION"] = cfg.VERSION
-    write_text(Path(cfg.OUTPUT_DIR) / CONFIG, CONFIG_HEADER + changed.dump(default_flow_style=None))
+    return str(changed.dump(default_flow_style=None))
 
 
 def _ready_for_predictor(cfg: CfgNode) -> CfgNode:
@@ -163,6 +175,8 @@ def _run_folder(cfg: CfgNode, path: Path) -> Path | None:
 
 
 def _find(source: Path) -> Path:
+    if source == Path("starter") and not (source / CONFIG).is_file():
+        return STARTER_CONFIG
     if source.is_dir():
         if not (source / CONFIG).is_file():
             raise UserError(f"{source} has no {CONFIG}. Give the OUTPUT_DIR of a training run.")

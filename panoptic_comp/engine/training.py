@@ -19,6 +19,7 @@ from panoptic_comp.data.dataset import Record, listed_segments
 from panoptic_comp.engine.baseline import baseline_config, baseline_folder, needs_baseline_run
 from panoptic_comp.engine.checkpoints import Checkpoint
 from panoptic_comp.engine.configs import (
+    is_starter,
     join_ensemble,
     read_config,
     save_config,
@@ -36,6 +37,8 @@ logger = logging.getLogger(__name__)
 
 def train(source: str | Path, overrides: Sequence[Any] = (), resume: bool = False) -> Trainer:
     """Train the baseline if one is needed, fit the mixture if there is one, train, and evaluate."""
+    if is_starter(source):
+        raise UserError("To fine-tune the starter model, train with --config-file cpu/photos.yaml.")
     cfg = Trainer.auto_scale_workers(read_config(source, overrides), comm.get_world_size())
     folder = Path(cfg.OUTPUT_DIR)
     check_safe_to_train(folder, resume)
