@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from panoptic_comp.modeling.layers import dense_stack, flatten_cells, weighted_mean
 
-# Log-likelihoods grow with D, so the temperature is D over this. At 1, posteriors are one-hot.
+# Log-likelihoods grow with D, so the temperature is D over this. Unsoftened, posteriors are
+# nearly one-hot, and throw information away.
 _SHARPNESS = 12
 _MIN_LOG_VARIANCE = -4
 # Posteriors are small beside the features that they are joined to.
@@ -32,9 +33,8 @@ class SoftMixture(nn.Module):
         self.means = nn.Parameter(0.5 * torch.randn(components, channels))
         self.log_variances = nn.Parameter(torch.zeros(components, channels))
 
-    def forward(self, features: Tensor) -> Tensor:
-        """(R, D, k, k) features to (R, M, k, k) softened posteriors, in fp32."""
-        temperature = features.shape[1] / _SHARPNESS
+    def forward(self, features: Tensor, temperature: float = 1) -> Tensor:
+        """(R, D, k, k) features to (R, M, k, k) posteriors, in fp32."""
         return (self.log_joint(features) / temperature).softmax(3).permute(0, 3, 1, 2)
 
     def loss(self, features: Tensor) -> Tensor:
@@ -69,7 +69,8 @@ class SoftCompositionalClassifier(nn.Module):
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From (R, D, k, k): (R, K + 1) class logits, (R, k, k) attention logits, (R, 4) deltas."""
-        cells = torch.cat([features, _POSTERIOR_GAIN * self.mixture(features)], 1)
+        posteriors = self.mixture(features, temperature=features.shape[1] / _SHARPNESS)
+        cells = torch.cat([features, _POSTERIOR_GAIN * posteriors], 1)
         hidden = self.dense[:-1](flatten_cells(cells))
         attention = self.attention(hidden).view(-1, *features.shape[2:]).float()
         vote = self.vote(weighted_mean(cells, attention.sigmoid()))

@@ -44,8 +44,8 @@ def test_the_soft_mixture_is_scikit_learns_at_a_temperature():
             "log_variances": torch.tensor(np.log(reference.covariances_)),
         }
     )
-    softened = reference.predict_proba(cells) ** 0.5  # 24 channels give a temperature of 2
-    ours = mixture(100 * features + 7).permute(0, 2, 3, 1).reshape(-1, 4).detach()
+    softened = reference.predict_proba(cells) ** 0.5
+    ours = mixture(100 * features + 7, 2).permute(0, 2, 3, 1).reshape(-1, 4).detach()
     np.testing.assert_allclose(ours, softened / softened.sum(1, keepdims=True), atol=1e-4)
     likelihood = reference.score(cells) / 24 + 0.5 * np.log(2 * np.pi)
     assert mixture.loss(features).item() == pytest.approx(-likelihood, abs=1e-4)
