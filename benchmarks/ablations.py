@@ -170,7 +170,7 @@ def run_all(out: Path, steps: int) -> dict[str, DatasetScores]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("output/comparison"))
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=400)
     args = parser.parse_args()
     kept = args.out / f"ablations_{args.steps}.pickle"
     if not kept.exists():

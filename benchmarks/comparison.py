@@ -37,7 +37,6 @@ PEOPLE = [
 ]
 # Switches that need no training.
 WITHOUT = {
-    "second pass": ["PANOPTIC_COMP.CLASSIFIER.PASSES", 1],
     "mask NMS": ["PANOPTIC_COMP.RESCORING.MASK_NMS", False],
     "semantic rescoring": ["PANOPTIC_COMP.RESCORING.SEMANTIC_WEIGHT", 0.0],
 }
@@ -84,7 +83,7 @@ def compare_on_scenes(out: Path, only: Sequence[str]) -> None:
         # The same layers and losses as PanopticFPN, with pooling that is faster on a CPU.
         "stock": (STOCK, ["MODEL.META_ARCHITECTURE", "FusedPanopticFPN"]),
         "upsnet": (UPSNET, []),
-        "thesis": ("cpu/scenes_thesis.yaml", ["MODEL.WEIGHTS", baseline, "SOLVER.MAX_ITER", 1000]),
+        "thesis": ("cpu/scenes_thesis.yaml", ["MODEL.WEIGHTS", baseline, "SOLVER.MAX_ITER", 600]),
         "recommended": (RECOMMENDED, []),
     }
     models = {}
