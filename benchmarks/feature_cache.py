@@ -69,9 +69,9 @@ def cache_features(backbone: Any, folder: Path) -> None:
         cached, batch = [features_of(image) for image in images], {}
         for name, stride in strides.items():
             rows, columns = (-(-length // stride) for length in images.shape[2:])
-            levels = [one[name] for one in cached]
+            levels = [one[name].float() for one in cached]
             padded = [F.pad(x, (0, 0, 0, columns - x.shape[1], 0, rows - len(x))) for x in levels]
-            batch[name] = torch.stack(padded).float().permute(0, 3, 1, 2)
+            batch[name] = torch.stack(padded).permute(0, 3, 1, 2)
         return batch
 
     backbone.forward = forward

@@ -24,6 +24,7 @@ def same_terms(config: str, split: Split, run: Path, overrides: Sequence[Any] = 
     cfg, ours = read_config(config), read_config(RECOMMENDED)
     cfg.INPUT, cfg.SOLVER = ours.INPUT, ours.SOLVER
     cfg.PANOPTIC_COMP.COPY_PASTE = ours.PANOPTIC_COMP.COPY_PASTE
+    cfg.PANOPTIC_COMP.TEST_PRECISION = "fp32"  # `auto` treats stock models differently
     settings = [*split.overrides(), "SOLVER.CHECKPOINT_PERIOD", 200, "OUTPUT_DIR", run, *overrides]
     cfg.merge_from_list([str(v) if isinstance(v, Path) else v for v in settings])
     configure_datasets(cfg)
