@@ -83,7 +83,7 @@ def compare_on_scenes(out: Path, only: Sequence[str]) -> None:
         # The same layers and losses as PanopticFPN, with pooling that is faster on a CPU.
         "stock": (STOCK, ["MODEL.META_ARCHITECTURE", "FusedPanopticFPN"]),
         "upsnet": (UPSNET, []),
-        "thesis": ("cpu/scenes_thesis.yaml", ["MODEL.WEIGHTS", baseline, "SOLVER.MAX_ITER", 600]),
+        "thesis": ("cpu/scenes_thesis.yaml", ["MODEL.WEIGHTS", baseline]),
         "recommended": (RECOMMENDED, []),
     }
     models = {}
