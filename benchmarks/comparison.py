@@ -101,7 +101,7 @@ def compare_on_scenes(out: Path, only: Sequence[str]) -> None:
     pairs = {}
     for name, overrides in WITHOUT.items():
         lesser = test(runs / "recommended", split, ERASE_BELOW, f"without {name}", overrides)
-        pairs[f"Without {name}"] = ours, lesser[GREEDY]
+        pairs[f"Over itself without {name}"] = lesser[GREEDY], ours
     print(gains(pairs))
 
 
