@@ -3,7 +3,7 @@
 
 import sys
 
-from panoptic_comp.cli import main
+from panoptic_comp.commands import main
 
 if __name__ == "__main__":
     main(["train", *sys.argv[1:]])

@@ -26,14 +26,14 @@ from tables import gains, levels
 from tqdm import tqdm
 from tuned_scores import look_at, score
 
-from panoptic_comp.config import categories_of
-from panoptic_comp.engine.checkpoints import Checkpoint
-from panoptic_comp.engine.configs import read_config
-from panoptic_comp.engine.inference import load_model
-from panoptic_comp.engine.mixture_fitting import image_features, mixture_of, uniform_sample
-from panoptic_comp.engine.trainer import Trainer
+from panoptic_comp.config.model import categories_of
 from panoptic_comp.evaluation.image_scores import DatasetScores
 from panoptic_comp.fusion.calibration_file import Calibration
+from panoptic_comp.inference.models import load_model
+from panoptic_comp.runs.checkpoints import Checkpoint
+from panoptic_comp.runs.configs import read_config
+from panoptic_comp.training.mixture_fitting import image_features, mixture_of, uniform_sample
+from panoptic_comp.training.trainer import Trainer
 
 RPN, BOXES, MASKS = "proposal_generator.", "roi_heads.", "roi_heads.mask_head."
 THESIS, OURS, PLAIN_MASKS = "Thesis", "Recommended", "No Subject Attention Module"

@@ -13,20 +13,20 @@ from pathlib import Path
 
 import numpy as np
 
-from panoptic_comp.calibration.search import Search
-from panoptic_comp.calibration.steps import held_out_counts, propose_orders
 from panoptic_comp.data.labels import Source
-from panoptic_comp.engine.calibrate import labelled_images, result_samples
-from panoptic_comp.engine.fuse import ResultCollages, fuse_files
 from panoptic_comp.evaluation.quality import panoptic_quality
 from panoptic_comp.evaluation.result_files import score_file
 from panoptic_comp.files import read_json, write_json
+from panoptic_comp.fusion.calibration.search import Search
+from panoptic_comp.fusion.calibration.steps import held_out_counts, propose_orders
 from panoptic_comp.fusion.calibration_file import Calibration
+from panoptic_comp.inference.calibrate import labelled_images, result_samples
+from panoptic_comp.inference.result_files import ResultFiles, fuse_files
 
 
 def thing_qualities(source: Source, results: Path) -> Iterator[tuple[str, float]]:
     dataset = labelled_images(source, limit=5000)
-    count, collages = dataset.categories.num_things, ResultCollages(dataset, results)
+    count, collages = dataset.categories.num_things, ResultFiles(dataset, results)
     default, out = Calibration(dataset.categories.names[:count]), results.with_name("fused")
     fuse_files(dataset, collages, default, out)
     yield "fuse, by default", score_file(source, out / "panoptic.json").results["PQ_th"]

@@ -19,12 +19,12 @@ from splits import DATA, Split, people_folds, scenes_split
 from tables import gains, levels
 from tuned_scores import Merger, look_at, score, tune_greedy_merge, tune_threshold
 
-from panoptic_comp.config import categories_of
-from panoptic_comp.engine.configs import load_config
-from panoptic_comp.engine.inference import load_model
+from panoptic_comp.config.model import categories_of
 from panoptic_comp.evaluation.image_scores import DatasetScores
 from panoptic_comp.files import read_json, replacing, write_json
 from panoptic_comp.fusion.panoptic_head import PanopticHead
+from panoptic_comp.inference.models import load_model
+from panoptic_comp.runs.configs import load_config
 
 UPSNET, STOCK = "cpu/scenes_upsnet.yaml", "cpu/scenes_panoptic_fpn.yaml"
 OWN, GREEDY = "its own merge", "greedy merge"

@@ -18,8 +18,8 @@ from torch import Tensor
 
 from panoptic_comp.data.dataset import Record
 from panoptic_comp.data.mapper import PanopticMapper
-from panoptic_comp.engine.datasets import build_train_loader, training_records
 from panoptic_comp.files import replacing
+from panoptic_comp.runs.datasets import build_train_loader, training_records
 
 _PADDING = 32
 

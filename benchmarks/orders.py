@@ -14,21 +14,21 @@ import numpy as np
 from detectron2.config import CfgNode
 from tqdm import tqdm
 
-from panoptic_comp.calibration.gains import measure_gain
-from panoptic_comp.calibration.pairs import find_pairs, fit_priors
-from panoptic_comp.calibration.samples import FOLDS, Samples
-from panoptic_comp.calibration.steps import (
+from panoptic_comp.data.labels import read_panoptic, read_uncut_masks
+from panoptic_comp.fusion.calibration.gains import measure_gain
+from panoptic_comp.fusion.calibration.pairs import find_pairs, fit_priors
+from panoptic_comp.fusion.calibration.samples import FOLDS, Samples
+from panoptic_comp.fusion.calibration.steps import (
     Fits,
     held_out_counts,
     propose_erasing,
     propose_thresholds,
 )
-from panoptic_comp.data.labels import read_panoptic, read_uncut_masks
-from panoptic_comp.engine.calibrate import model_samples
-from panoptic_comp.engine.configs import read_config, use_trained_weights
-from panoptic_comp.engine.datasets import configure_datasets, read_split, training_records
 from panoptic_comp.fusion.calibration_file import Calibration
 from panoptic_comp.fusion.orders import FITTED, GEOMETRIC, LEARNED
+from panoptic_comp.inference.calibrate import model_samples
+from panoptic_comp.runs.configs import read_config, use_trained_weights
+from panoptic_comp.runs.datasets import configure_datasets, read_split, training_records
 
 VOTES = ("FM,SHR+", "FM,OCFusion+", "FM,SHR+,OCFusion+")
 

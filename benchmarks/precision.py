@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from panoptic_comp.engine.training import evaluate_only
 from panoptic_comp.modeling.precision import has_native_bf16
+from panoptic_comp.training.stages import evaluate_only
 
 _PRODUCTS = {"mm", "addmm", "bmm", "convolution", "_scaled_dot_product_flash_attention_for_cpu"}
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 
-OURS = "import sys; from panoptic_comp.cli import main; main(sys.argv[1:])"
+OURS = "import sys; from panoptic_comp.commands import main; main(sys.argv[1:])"
 
 
 def measure(name: str, code: str, *arguments: object) -> None:

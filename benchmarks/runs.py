@@ -11,10 +11,10 @@ from detectron2.utils.logger import setup_logger
 from feature_cache import cache_features, fixed_views_loader
 from splits import Split
 
-from panoptic_comp.engine.configs import read_config, save_config
-from panoptic_comp.engine.datasets import configure_datasets
-from panoptic_comp.engine.trainer import Trainer
 from panoptic_comp.files import write_json
+from panoptic_comp.runs.configs import read_config, save_config
+from panoptic_comp.runs.datasets import configure_datasets
+from panoptic_comp.training.trainer import Trainer
 
 RECOMMENDED = "cpu/scenes_recommended.yaml"
 

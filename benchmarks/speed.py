@@ -16,10 +16,10 @@ from speed_of_parts import time_deform_conv, time_mergers
 from timing import Stopwatch, Timings, ratio
 from workload import STOCK, THESIS, Workload
 
-from panoptic_comp.engine.inference import Segmenter
-from panoptic_comp.engine.trainer import Trainer
 from panoptic_comp.files import write_json
+from panoptic_comp.inference.models import Segmenter
 from panoptic_comp.modeling.precision import has_native_bf16
+from panoptic_comp.training.trainer import Trainer
 
 Outcome = tuple[dict[str, float], dict[str, Timings]]  # ratios, and the timings behind them
 

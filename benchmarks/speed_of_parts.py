@@ -12,7 +12,7 @@ from workload import SIZE, THINGS, disc_logits, random_boxes
 
 from panoptic_comp.fusion.calibration_file import Calibration
 from panoptic_comp.fusion.panoptic_head import PanopticHead
-from panoptic_comp.modeling.panoptic_loss import panoptic_logits
+from panoptic_comp.modeling.meta_arch.panoptic_loss import panoptic_logits
 from panoptic_comp.ops.deform_conv import deform_conv
 from panoptic_comp.structures import Evidence
 

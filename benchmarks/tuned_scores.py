@@ -7,14 +7,14 @@ import numpy as np
 from detectron2.config import CfgNode
 from tqdm import tqdm
 
-from panoptic_comp.calibration.samples import FOLDS, Samples
-from panoptic_comp.calibration.steps import propose_thresholds
-from panoptic_comp.config import categories_of
+from panoptic_comp.config.model import categories_of
 from panoptic_comp.data.dataset import Record
 from panoptic_comp.data.labels import Source, read_panoptic
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.evaluation.image_scores import DatasetScores, ImageScore, score_image
 from panoptic_comp.evaluation.quality import panoptic_quality
+from panoptic_comp.fusion.calibration.samples import FOLDS, Samples
+from panoptic_comp.fusion.calibration.steps import propose_thresholds
 from panoptic_comp.fusion.calibration_file import Calibration
 from panoptic_comp.fusion.collage import collage_of
 from panoptic_comp.structures import Categories, Evidence, Panoptic

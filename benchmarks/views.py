@@ -11,15 +11,15 @@ import numpy as np
 from tqdm import tqdm
 
 from panoptic_comp import load_config
-from panoptic_comp.calibration.gains import measure_gain
 from panoptic_comp.data.dataset import Dataset
 from panoptic_comp.data.labels import read_labelled_photo, read_panoptic
-from panoptic_comp.engine.configs import read_config
-from panoptic_comp.engine.datasets import read_split, register_split
-from panoptic_comp.engine.predict import Predictor
 from panoptic_comp.evaluation.matching import match
 from panoptic_comp.evaluation.quality import count_image
+from panoptic_comp.fusion.calibration.gains import measure_gain
 from panoptic_comp.fusion.orders import DEFAULT_ORDER
+from panoptic_comp.inference.predictor import Predictor
+from panoptic_comp.runs.configs import read_config
+from panoptic_comp.runs.datasets import read_split, register_split
 
 
 def measure(predictor: Predictor, dataset: Dataset, name: str) -> tuple[np.ndarray, float]:

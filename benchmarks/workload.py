@@ -21,9 +21,9 @@ from panoptic_comp import load_config
 from panoptic_comp.data.generated import generate_scene
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.data.panoptic_writer import PanopticWriter
-from panoptic_comp.engine.datasets import training_records
-from panoptic_comp.engine.mixture_fitting import mixture_of
+from panoptic_comp.runs.datasets import training_records
 from panoptic_comp.structures import Categories, Size
+from panoptic_comp.training.mixture_fitting import mixture_of
 
 STOCK, THESIS = "coco/panoptic_fpn_R50.yaml", "coco/thesis_R50.yaml"
 SIZE, TRAINING_SIDE, PROPOSALS, THINGS = (800, 1216), 512, 1000, 80

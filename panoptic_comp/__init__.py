@@ -1,60 +1,31 @@
 """Panoptic segmentation under occlusion. Importing it registers our models with Detectron2."""
 
-from importlib.metadata import version
+import sys
+from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-if find_spec("detectron2") is None:
-    raise ModuleNotFoundError(
-        "panoptic-comp needs Detectron2, which is not on PyPI. Install it with "
-        "`conda install -c conda-forge detectron2`, or run `make setup` in panoptic-comp's "
-        "repository.",
-        name="detectron2",
-    )
-# Not left to pip, which would replace the torch that Detectron2 was compiled against.
-if [int(part) for part in version("torch").split(".")[:2]] < [2, 6]:
-    raise ImportError(f"panoptic-comp needs torch 2.6 or later, and found {version('torch')}.")
+from panoptic_comp.errors import UserError as UserError
+from panoptic_comp.structures import Categories as Categories
+from panoptic_comp.structures import Evidence as Evidence
+from panoptic_comp.structures import Panoptic as Panoptic
+from panoptic_comp.structures import Segment as Segment
 
-from panoptic_comp.config import add_panoptic_comp_config
-from panoptic_comp.data.catalog import register_dataset
-from panoptic_comp.engine.configs import load_config
-from panoptic_comp.engine.datasets import build_train_loader, configure_datasets
-from panoptic_comp.engine.ensemble import PanopticEnsemble
-from panoptic_comp.engine.mixture_fitting import fit_mixture
-from panoptic_comp.engine.starter import StarterHandler
-from panoptic_comp.engine.training import train
-from panoptic_comp.errors import UserError
-from panoptic_comp.modeling import (
-    CompositionalROIHeads,
-    DeformableSemSegFPNHead,
-    DeformableSemSegHead,
-    FusedPanopticFPN,
-    HybridTaskCascadeROIHeads,
-    ScoringMaskHead,
-    SoftCompositionalROIHeads,
-    SubjectAttentionMaskHead,
-    UPSNet,
-    VisibleRPN,
-)
+# Exported models run where there is no Detectron2, and the command line imports only what its
+# subcommand needs, because torch takes seconds to load.
+if TYPE_CHECKING or (find_spec("detectron2") and Path(sys.argv[0]).name != "panoptic-comp"):
+    from panoptic_comp.plugin import *  # noqa: F403
 
-__all__ = [
-    "CompositionalROIHeads",
-    "DeformableSemSegFPNHead",
-    "DeformableSemSegHead",
-    "FusedPanopticFPN",
-    "HybridTaskCascadeROIHeads",
-    "PanopticEnsemble",
-    "ScoringMaskHead",
-    "SoftCompositionalROIHeads",
-    "StarterHandler",
-    "SubjectAttentionMaskHead",
-    "UPSNet",
-    "UserError",
-    "VisibleRPN",
-    "add_panoptic_comp_config",
-    "build_train_loader",
-    "configure_datasets",
-    "fit_mixture",
-    "load_config",
-    "register_dataset",
-    "train",
-]
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_") or find_spec(f"{__name__}.{name}"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if not find_spec("detectron2"):
+        raise ModuleNotFoundError(
+            f"panoptic_comp.{name} needs Detectron2, which is not on PyPI. Install it with "
+            "`conda install -c conda-forge detectron2`, or run `make setup` in panoptic-comp's "
+            "repository.",
+            name="detectron2",
+        )
+    return getattr(import_module("panoptic_comp.plugin"), name)

@@ -8,8 +8,8 @@ import torch
 from detectron2.layers import FrozenBatchNorm2d
 from PIL import Image
 
-from panoptic_comp.engine.configs import load_config
 from panoptic_comp.evaluation.result_files import score_file
+from panoptic_comp.runs.configs import load_config
 from panoptic_comp.structures import Panoptic, Segment
 
 REPO = Path(__file__).parent.parent

@@ -10,10 +10,10 @@ from detectron2.config import get_cfg
 from safetensors.torch import save_file
 
 from panoptic_comp import add_panoptic_comp_config, load_config
-from panoptic_comp.engine.checkpoints import Checkpoint
-from panoptic_comp.engine.configs import STARTER_CALIBRATION, STARTER_CONFIG, changed_settings
-from panoptic_comp.engine.starter import FROZEN, LAYERS, WEIGHTS
 from panoptic_comp.files import write_text
+from panoptic_comp.runs.checkpoints import Checkpoint
+from panoptic_comp.runs.configs import STARTER_CALIBRATION, STARTER_CONFIG, changed_settings
+from panoptic_comp.runs.starter import FROZEN, LAYERS, WEIGHTS
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
-from panoptic_comp.data.coco_json import Kinds
+from panoptic_comp.data.coco_json import ThingStuffNames
 from panoptic_comp.data.dataset import Record
 from panoptic_comp.data.labels import Source, read_instances
 from panoptic_comp.errors import UserError
@@ -41,7 +41,7 @@ def register_dataset(
     for path in (labels, images, instances):
         if path and not path.exists():
             raise UserError(f"{path} does not exist. Check the paths of the dataset.")
-    source = Source(labels, images, masks, instances, Kinds(things, stuff))
+    source = Source(labels, images, masks, instances, ThingStuffNames(things, stuff))
     categories, masks = source.describe()
     register_source(name, replace(source, masks=masks), categories)
 

@@ -13,7 +13,7 @@ from pycocotools import mask as coco_mask
 
 from panoptic_comp.data.coco_json import (
     Entry,
-    Kinds,
+    ThingStuffNames,
     annotated_images,
     class_index,
     distinct_categories,
@@ -33,7 +33,7 @@ BACKGROUND = "background"
 _STUFF, _BOX_ONLY, _CROWD, _THING = range(4)
 
 
-def read_categories(content: Entry, path: Path, kinds: Kinds) -> Categories:
+def read_categories(content: Entry, path: Path, kinds: ThingStuffNames) -> Categories:
     """Classes are things unless named as stuff. With no stuff, a background class is added."""
     entries = list(content["categories"])
     if not any(entry.get("isthing") for entry in entries):
@@ -50,7 +50,7 @@ def read_categories(content: Entry, path: Path, kinds: Kinds) -> Categories:
 
 
 def read_labels(
-    content: Entry, path: Path, images: Path | None, kinds: Kinds, problems: Problems
+    content: Entry, path: Path, images: Path | None, kinds: ThingStuffNames, problems: Problems
 ) -> Dataset:
     categories = read_categories(content, path, kinds)
     annotations = content["annotations"]

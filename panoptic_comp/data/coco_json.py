@@ -20,7 +20,7 @@ HOW_TO_NAME_KINDS = (
 
 
 @dataclass(frozen=True)
-class Kinds:
+class ThingStuffNames:
     """The classes that the user names as things or as stuff, overruling the file.
 
     When only one kind is named, all other classes are of the other kind.

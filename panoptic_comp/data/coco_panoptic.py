@@ -6,7 +6,7 @@ from typing import Any
 from panoptic_comp.data.coco_json import (
     HOW_TO_NAME_KINDS,
     Entry,
-    Kinds,
+    ThingStuffNames,
     annotated_images,
     class_index,
     distinct_categories,
@@ -36,7 +36,7 @@ def find_masks(labels: Path, masks: Path | None = None) -> Path:
     )
 
 
-def read_categories(content: Entry, path: Path, kinds: Kinds) -> Categories:
+def read_categories(content: Entry, path: Path, kinds: ThingStuffNames) -> Categories:
     entries = kinds.apply(content["categories"], path)
     if unmarked := [entry["name"] for entry in entries if entry["isthing"] is None]:
         raise UserError(f'{path}: class "{unmarked[0]}" has no "isthing". {HOW_TO_NAME_KINDS}')
@@ -48,7 +48,7 @@ def read_labels(
     path: Path,
     images: Path | None,
     masks: Path | None,
-    kinds: Kinds,
+    kinds: ThingStuffNames,
     problems: Problems,
 ) -> Dataset:
     categories = read_categories(content, path, kinds)

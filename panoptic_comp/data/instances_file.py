@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from panoptic_comp.data.coco_instances import read_labels
-from panoptic_comp.data.coco_json import Kinds, expecting_coco, image_key
+from panoptic_comp.data.coco_json import ThingStuffNames, expecting_coco, image_key
 from panoptic_comp.data.dataset import Dataset, Record
 from panoptic_comp.data.problems import Problems
 from panoptic_comp.errors import UserError
@@ -22,7 +22,7 @@ def with_uncut_masks(truth: Dataset, path: Path) -> Dataset:
             raise UserError(f"{path} lacks {lack}. Give the instances file of the same dataset.")
         # Collected, since an image without annotations needs no note here: it has no things.
         problems = Problems(collect=True)
-        file = read_labels(content, path, None, Kinds(things), problems)
+        file = read_labels(content, path, None, ThingStuffNames(things), problems)
     if problems.errors:
         raise UserError(problems.errors[0])
     class_map = file.categories.indices_in(truth.categories)

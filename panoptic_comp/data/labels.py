@@ -12,7 +12,7 @@ from panoptic_comp.data import cityscapes, coco_instances, coco_panoptic
 from panoptic_comp.data.coco_json import (
     HOW_TO_NAME_KINDS,
     Entry,
-    Kinds,
+    ThingStuffNames,
     annotated_images,
     expecting_coco,
     image_key,
@@ -35,7 +35,7 @@ class Source:
     images: Path | None = None
     masks: Path | None = None  # a panoptic file's PNGs, if not in one of the usual places
     instances: Path | None = None  # a COCO instances file, with the things' uncut masks
-    kinds: Kinds = field(default_factory=Kinds)
+    kinds: ThingStuffNames = field(default_factory=ThingStuffNames)
 
     def read(self, problems: Problems | None = None) -> Dataset:
         """The records. The labels' pixels are read later, by `read_panoptic`."""

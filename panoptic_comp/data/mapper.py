@@ -10,7 +10,8 @@ from detectron2.data import transforms as T
 from detectron2.data.detection_utils import build_augmentation
 from detectron2.structures import Boxes, Instances
 
-from panoptic_comp.config import merges_things, resizes_by_itself, trains_on_uncut_masks
+from panoptic_comp.config.data import trains_on_uncut_masks
+from panoptic_comp.config.model import merges_things, resizes_by_itself
 from panoptic_comp.data.copy_paste import CopyPaste, Scene
 from panoptic_comp.data.dataset import Record
 from panoptic_comp.data.images import colors_to_ids, ids_to_colors

@@ -20,7 +20,7 @@ from panoptic_comp.data.labels import Source, read_panoptic, with_classes
 from panoptic_comp.data.masks import visible_instances
 from panoptic_comp.errors import UserError
 from panoptic_comp.evaluation.image_scores import DatasetScores
-from panoptic_comp.evaluation.scorer import Scorer, Tally
+from panoptic_comp.evaluation.scorer import ScoredImages, Scorer
 from panoptic_comp.structures import Categories
 
 Pairs = list[tuple[Record, Record]]  # truth and prediction
@@ -55,22 +55,22 @@ def score_file(
     partners = _partners(truth.records, predicted.records, prediction_path)
     pairs = list(zip(truth.records, partners, strict=True))
     with tqdm(desc="Scoring", total=len(pairs), unit="image") as progress:
-        for tally in _on_all_cores(partial(_score, truth.categories, has_scores), pairs):
-            scorer.absorb(tally)
-            progress.update(len(tally.images))
+        for scored in _on_all_cores(partial(_score, truth.categories, has_scores), pairs):
+            scorer.absorb(scored)
+            progress.update(len(scored.images))
     return ScoredFile(truth, partners, scorer.dataset_scores(), scorer.results())
 
 
-def _score(categories: Categories, has_scores: bool, pairs: Pairs) -> Tally:
+def _score(categories: Categories, has_scores: bool, pairs: Pairs) -> ScoredImages:
     scorer = Scorer(Dataset(categories, []))
     for record, partner in pairs:
         prediction = read_panoptic(partner)
         things = visible_instances(prediction, categories.num_things) if has_scores else None
         scorer.add(record, prediction, things)
-    return scorer.tally
+    return scorer.scored
 
 
-def _on_all_cores(score: Callable[[Pairs], Tally], pairs: Pairs) -> Iterator[Tally]:
+def _on_all_cores(score: Callable[[Pairs], ScoredImages], pairs: Pairs) -> Iterator[ScoredImages]:
     batches = [pairs[start : start + _BATCH] for start in range(0, len(pairs), _BATCH)]
     processes = min(torch.get_num_threads(), len(batches))
     if processes < 2:

@@ -21,7 +21,7 @@ from panoptic_comp.structures import Panoptic
 
 
 @dataclass
-class Tally:
+class ScoredImages:
     """What one process has seen, by image key. The last two hold COCO annotations."""
 
     images: dict[str, ImageScore] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class Scorer:
         self.truth = Dataset(truth.categories, records)
         if instances:
             self.truth = with_uncut_masks(self.truth, instances)
-        self.tally = Tally()
+        self.scored = ScoredImages()
 
     def add(
         self, record: Record, prediction: Panoptic, detections: list[dict[str, Any]] | None
@@ -51,27 +51,27 @@ class Scorer:
                 f"{columns}x{rows}. Write predictions at the labels' size, and the same way up."
             )
         categories, key = self.truth.categories, image_key(record["image_id"])
-        self.tally.images[key] = score_image(truth, prediction, categories)
+        self.scored.images[key] = score_image(truth, prediction, categories)
         if detections is not None and categories.num_things:
-            self.tally.detections[key] = detections
-            self.tally.instances[key] = read_instances(record, categories.num_things)
+            self.scored.detections[key] = detections
+            self.scored.instances[key] = read_instances(record, categories.num_things)
 
-    def absorb(self, other: Tally) -> None:
-        self.tally.images |= other.images
-        self.tally.detections |= other.detections
-        self.tally.instances |= other.instances
+    def absorb(self, other: ScoredImages) -> None:
+        self.scored.images |= other.images
+        self.scored.detections |= other.detections
+        self.scored.instances |= other.instances
 
     def dataset_scores(self) -> DatasetScores:
-        images = [self.tally.images[image_key(r["image_id"])] for r in self.truth.records]
+        images = [self.scored.images[image_key(r["image_id"])] for r in self.truth.records]
         return DatasetScores(images, self.truth.categories)
 
     def results(self) -> dict[str, Any]:
         dataset, categories = self.dataset_scores(), self.truth.categories
         counts = dataset.counts(dataset.once_each())
         scores = group_scores(counts, categories)
-        if self.tally.detections:
+        if self.scored.detections:
             prefix = "" if has_uncut_masks(self.truth.records[0]) else "visible_"
-            precision = average_precision(self.truth, self.tally.instances, self.tally.detections)
+            precision = average_precision(self.truth, self.scored.instances, self.scored.detections)
             scores |= {prefix + name: value for name, value in precision.items()}
         names = [record["name"] for record in self.truth.records]
         return {

@@ -5,7 +5,7 @@ import pytest
 from pycocotools import mask as coco_mask
 
 from panoptic_comp import UserError, train
-from panoptic_comp.data.coco_json import Kinds
+from panoptic_comp.data.coco_json import ThingStuffNames
 from panoptic_comp.data.labels import Source, read_instances, read_panoptic
 from panoptic_comp.data.outlines import read_outline, to_rle
 from tests.helpers import THINGS, tiny_overrides
@@ -33,7 +33,7 @@ def read(tmp_path):
             "annotations": annotations,
         }
         (tmp_path / "labels.json").write_text(json.dumps(content))
-        return Source(tmp_path / "labels.json", kinds=Kinds(**kinds)).read()
+        return Source(tmp_path / "labels.json", kinds=ThingStuffNames(**kinds)).read()
 
     return read
 

@@ -5,7 +5,7 @@ from detectron2.modeling import build_model
 from panoptic_comp import build_train_loader
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.data.occlusion_pairs import in_front
-from panoptic_comp.engine.datasets import training_records
+from panoptic_comp.runs.datasets import training_records
 from tests.helpers import BACKGROUND, CLASSES, PAINTS, STREET, THINGS, tiny_config, write_dataset
 
 ALWAYS = ["PANOPTIC_COMP.COPY_PASTE.PROBABILITY", 1.0, "INPUT.RANDOM_FLIP", "none"]

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from panoptic_comp import UserError
-from panoptic_comp.data.coco_json import Kinds
+from panoptic_comp.data.coco_json import ThingStuffNames
 from panoptic_comp.data.labels import Source, read_panoptic, with_classes
 from panoptic_comp.structures import Categories
 from tests.helpers import CAR, CLASSES, PERSON, ROAD, SKY, edit_json
@@ -86,7 +86,9 @@ def test_a_class_that_the_other_side_lacks_is_refused(labels):
         with_classes(Source(labels).read(), Categories.from_coco(CLASSES[:3]), "a", "b")
 
 
-@pytest.mark.parametrize("kinds", [Kinds(things=["car", "person"]), Kinds(stuff=["sky", "road"])])
+@pytest.mark.parametrize(
+    "kinds", [ThingStuffNames(things=["car", "person"]), ThingStuffNames(stuff=["sky", "road"])]
+)
 @pytest.mark.parametrize("flag", [0, 1, None])
 def test_naming_either_kind_overrules_the_file(labels, kinds, flag):
     edit_json(labels, lambda content: [c.update(isthing=flag) for c in content["categories"]])
@@ -95,7 +97,7 @@ def test_naming_either_kind_overrules_the_file(labels, kinds, flag):
 
 def test_a_misspelt_class_name_is_refused_with_the_real_ones(labels):
     with pytest.raises(UserError, match=r'no class "skye".*sky, road'):
-        Source(labels, kinds=Kinds(stuff=["skye"])).read()
+        Source(labels, kinds=ThingStuffNames(stuff=["skye"])).read()
 
 
 @pytest.mark.parametrize(

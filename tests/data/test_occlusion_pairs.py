@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from panoptic_comp import UserError
-from panoptic_comp.calibration.pairs import find_pairs
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.data.occlusion_pairs import match_masks
-from panoptic_comp.engine.datasets import training_records
+from panoptic_comp.fusion.calibration.pairs import find_pairs
+from panoptic_comp.runs.datasets import training_records
 from tests.helpers import edit_json, panoptic, tiny_config
 from tests.overlaps import write_overlaps
 

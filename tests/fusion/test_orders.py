@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from panoptic_comp import UserError
-from panoptic_comp.calibration.pairs import PAIR, fit_priors
+from panoptic_comp.fusion.calibration.pairs import PAIR, fit_priors
 from panoptic_comp.fusion.orders import FITTED, GEOMETRIC, build_order
 from tests.fusion.helpers import collage
 

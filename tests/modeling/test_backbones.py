@@ -4,8 +4,8 @@ import torch
 from detectron2.modeling import build_backbone
 
 from panoptic_comp import UserError
-from panoptic_comp.engine.configs import read_config
-from panoptic_comp.modeling.backbones.timm import TimmBackbone
+from panoptic_comp.modeling.backbone.timm import TimmBackbone
+from panoptic_comp.runs.configs import read_config
 from tests.helpers import calibrate_frozen_norms
 
 RGB = {"pixel_mean": [0.0] * 3, "pixel_std": [1.0] * 3, "image_format": "RGB"}

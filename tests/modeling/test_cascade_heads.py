@@ -5,7 +5,7 @@ from detectron2.structures import Boxes
 
 from panoptic_comp import UserError, load_config
 from panoptic_comp.data.mapper import PanopticMapper
-from panoptic_comp.engine.datasets import training_records
+from panoptic_comp.runs.datasets import training_records
 from tests.helpers import BACKGROUND, STREET, tiny_overrides, write_dataset
 
 ORDERS = ["PANOPTIC_COMP.OCCLUSION.HEADS", ["SRM", "OCFusion", "OCFusion+"]]

@@ -8,9 +8,9 @@ from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes
 
 from panoptic_comp import DeformableSemSegHead, SubjectAttentionMaskHead
-from panoptic_comp.modeling.classifier import CompositionalClassifier
-from panoptic_comp.modeling.mask_head import attend
 from panoptic_comp.modeling.pooler import PortableROIPooler
+from panoptic_comp.modeling.roi_heads.classifier import CompositionalClassifier
+from panoptic_comp.modeling.roi_heads.mask_head import attend
 
 LEVELS = {"p2": ShapeSpec(channels=8, stride=4), "p3": ShapeSpec(channels=8, stride=8)}
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from panoptic_comp import UserError
-from panoptic_comp.modeling.mixture import Mixture, default_components
+from panoptic_comp.modeling.roi_heads.mixture import Mixture, default_components
 
 
 @pytest.mark.parametrize("shift", [0, 300])

@@ -3,7 +3,11 @@ import torch
 from detectron2.structures import Instances
 
 from panoptic_comp.data.masks import SegmentMasks
-from panoptic_comp.modeling.panoptic_loss import panoptic_logits, panoptic_targets, sample_kept
+from panoptic_comp.modeling.meta_arch.panoptic_loss import (
+    panoptic_logits,
+    panoptic_targets,
+    sample_kept,
+)
 
 
 def test_channels_are_stuff_then_instances_then_unknown():

@@ -10,11 +10,11 @@ from sklearn.mixture import GaussianMixture
 
 from panoptic_comp import load_config, train
 from panoptic_comp.data.mapper import PanopticMapper
-from panoptic_comp.engine.datasets import training_records
-from panoptic_comp.engine.parts import write_parts
-from panoptic_comp.modeling.scoring_mask_head import true_ious
-from panoptic_comp.modeling.soft_classifier import SoftMixture
-from panoptic_comp.modeling.visible_rpn import assign
+from panoptic_comp.inference.parts import write_parts
+from panoptic_comp.modeling.proposal_generator.visible_rpn import assign
+from panoptic_comp.modeling.roi_heads.scoring_mask_head import true_ious
+from panoptic_comp.modeling.roi_heads.soft_classifier import SoftMixture
+from panoptic_comp.runs.datasets import training_records
 from tests.helpers import (
     BACKGROUND,
     CLASSES,

@@ -1,7 +1,7 @@
 import torch
 from detectron2.structures import Boxes, Instances
 
-from panoptic_comp.modeling.roi_sampling import ClassifierSampler
+from panoptic_comp.modeling.roi_heads.classifier_sampling import ClassifierSampler
 
 TRUE_BOXES = [[0, 0, 10, 10], [20, 0, 30, 10]]
 NEAR_SECOND = [21, 0, 30, 10]

@@ -4,8 +4,8 @@ from detectron2.modeling import build_model
 
 from panoptic_comp import UserError
 from panoptic_comp.data.mapper import PanopticMapper
-from panoptic_comp.engine.datasets import training_records
-from panoptic_comp.engine.mixture_fitting import mixture_of
+from panoptic_comp.runs.datasets import training_records
+from panoptic_comp.training.mixture_fitting import mixture_of
 from tests.helpers import BACKGROUND, STREET, THINGS, tiny_config, write_dataset
 
 WEIGHT_KEYS = {

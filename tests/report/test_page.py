@@ -7,7 +7,7 @@ from html import unescape
 
 import pytest
 
-from tests.cli.helpers import command, failure
+from tests.commands.helpers import command, failure
 from tests.helpers import BACKGROUND, CLASSES, STREET, THINGS, edit_json, segments_of, write_dataset
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"></td><script>"

@@ -1,5 +1,0 @@
-"""The `panoptic-comp` command."""
-
-from panoptic_comp.cli.arguments import main
-
-__all__ = ["main"]

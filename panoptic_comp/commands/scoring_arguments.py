@@ -1,0 +1,28 @@
+"""The arguments that `evaluate` and `compare` share."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from panoptic_comp.commands.label_arguments import add_kinds
+from panoptic_comp.data.labels import Source
+from panoptic_comp.errors import UserError
+from panoptic_comp.runs.saved_predictions import predictions_of
+
+
+def add_scoring(parser: argparse.ArgumentParser) -> None:
+    add = partial(parser.add_argument, type=Path)
+    add("--gt-masks", metavar="DIR", help="the true PNGs")
+    add("--instances", metavar="FILE", help="COCO instances, for AP")
+    add("--json", metavar="FILE", help="save all the scores")
+    add("--report", metavar="DIR", help="write report.html there")
+    add("--images", metavar="DIR", help="the photographs, for the report")
+    add_kinds(parser)
+
+
+def check_outputs(args: argparse.Namespace, truth: Source, *models: Path) -> None:
+    inputs = [truth.labels, truth.instances, *map(predictions_of, models)]
+    if args.json and args.json.resolve() in [path.resolve() for path in inputs if path]:
+        raise UserError(f"--json would overwrite the input {args.json}. Choose another file.")
+    if args.report and not (truth.images and truth.images.is_dir()):
+        raise UserError("The report shows photographs. Give their folder with --images.")

@@ -1,0 +1,27 @@
+"""Our config keys, which all lie under `PANOPTIC_COMP`."""
+
+from importlib.metadata import version
+
+from detectron2.config import CfgNode
+
+from panoptic_comp.config.data import add_data_keys
+from panoptic_comp.config.fusion import add_fusion_keys
+from panoptic_comp.config.model import add_model_keys
+from panoptic_comp.config.training import add_training_keys
+
+# pip is not asked to check this, as it would replace the torch that Detectron2 is built on.
+if [int(part) for part in version("torch").split(".")[:2]] < [2, 6]:
+    raise ImportError(f"panoptic-comp needs torch 2.6 or later, and found {version('torch')}.")
+
+FORMAT_VERSION = 1
+
+
+def add_panoptic_comp_config(cfg: CfgNode) -> None:
+    """Add `cfg.PANOPTIC_COMP`, with the thesis's values for COCO."""
+    ours = cfg.PANOPTIC_COMP = CfgNode()
+    # The version of the layout of run folders and checkpoints.
+    ours.FORMAT_VERSION = FORMAT_VERSION
+    add_data_keys(ours)
+    add_model_keys(ours)
+    add_fusion_keys(ours)
+    add_training_keys(ours)

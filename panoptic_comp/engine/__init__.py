@@ -1,1 +1,0 @@
-"""Training, saved runs and prediction: the parts that read a config."""

@@ -1,0 +1,1 @@
+"""Running models, and the other sources of Evidence."""

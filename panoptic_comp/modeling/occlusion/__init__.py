@@ -1,0 +1,1 @@
+"""Heads that learn which of two things is in front."""

@@ -1,0 +1,1 @@
+"""Configs, checkpoints, the run folder and the starter model."""

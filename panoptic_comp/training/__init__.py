@@ -1,0 +1,1 @@
+"""Training, from launching the processes to the last evaluation."""
