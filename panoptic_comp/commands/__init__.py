@@ -38,10 +38,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("panoptic-comp", description="Panoptic segmentation.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
-        subparser = commands.add_parser(name, help=summary, description=summary)
-        if name in argv[:1]:
-            module = import_module(f"{__name__}.{name}")
-            module.add_arguments(subparser)
-            subparser.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
-    without_traceback(partial(args.run, args))
+        commands.add_parser(name, help=summary, add_help=False)
+    parser.parse_args(argv[:1])  # It ends the program unless a command is named.
+
+    name, *arguments = argv
+    command = import_module(f"{__name__}.{name}")
+    parser = argparse.ArgumentParser(f"panoptic-comp {name}", description=COMMANDS[name])
+    command.add_arguments(parser)
+    # Flags may come before, between or after the positional arguments.
+    without_traceback(partial(command.run, parser.parse_intermixed_args(arguments)))

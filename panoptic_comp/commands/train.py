@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--num-machines", type=int, default=1)
     add("--machine-rank", type=int, default=0)
     add("--dist-url", default=default_argument_parser().get_default("dist_url"))
-    add("opts", nargs=argparse.REMAINDER, metavar="KEY VALUE", help="config overrides")
+    add("opts", nargs="*", default=[], metavar="KEY VALUE", help="config overrides")
 
 
 def run(args: argparse.Namespace) -> None:
