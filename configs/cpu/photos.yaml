@@ -1,7 +1,12 @@
 # The starter model, fine-tuned on your own photographs: name them with PANOPTIC_COMP.DATA.
-_BASE_: scenes_recommended.yaml
+_BASE_: ../coco/starter.yaml
 MODEL:
   WEIGHTS: panoptic-comp://starter
+  RPN:
+    POST_NMS_TOPK_TRAIN: 150
+    POST_NMS_TOPK_TEST: 150
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 64
 PANOPTIC_COMP:
   DATA:
     PARTIAL_STUFF: False
@@ -11,6 +16,15 @@ PANOPTIC_COMP:
 DATASETS:
   TRAIN: []
   TEST: []
+INPUT:
+  MIN_SIZE_TRAIN: [320, 352, 384]
+  MAX_SIZE_TRAIN: 512
+  MIN_SIZE_TEST: 384
+  MAX_SIZE_TEST: 512
+DATALOADER:
+  NUM_WORKERS: 0
 SOLVER:
+  IMS_PER_BATCH: 2
+  BASE_LR: 0.0005
   MAX_ITER: 1000
 OUTPUT_DIR: output/photos

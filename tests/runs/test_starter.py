@@ -32,7 +32,7 @@ def backbone(tmp_path_factory):
 
 
 def test_only_the_trained_layers_are_packaged():
-    assert LAYERS.stat().st_size <= 15e6
+    assert LAYERS.stat().st_size <= 20e6
     assert not [key for key in load_file(LAYERS) if "bottom_up" in key]
 
 
@@ -46,12 +46,12 @@ def test_predict_needs_no_model(backbone, tmp_path, monkeypatch):
     content = json.loads((tmp_path / "out/panoptic.json").read_text())
     names = {entry["id"]: entry["name"] for entry in content["categories"]}
     found = {names[s["category_id"]] for s in content["annotations"][0]["segments_info"]}
-    assert len(names) == 27
-    assert {"sky", "building", "plant"} <= found
+    assert len(names) == 133
+    assert {"sky-other-merged", "tree-merged"} <= found
 
 
 def test_default_predictor_finds_people_with_it(backbone, real_data):
-    labels = json.loads((real_data / "scenes/val.json").read_text())
+    labels = json.loads((real_data / "coco/annotations/panoptic_val2017.json").read_text())
     (person,) = (entry["id"] for entry in labels["categories"] if entry["name"] == "person")
     _, image_id, (x, y, width, height) = max(
         (segment["area"], image["image_id"], segment["bbox"])
@@ -61,7 +61,7 @@ def test_default_predictor_finds_people_with_it(backbone, real_data):
     )
     (name,) = (image["file_name"] for image in labels["images"] if image["id"] == image_id)
     predictor = DefaultPredictor(load_config("starter"))
-    outputs = predictor(read_image(real_data / "scenes/images" / name, "BGR"))
+    outputs = predictor(read_image(real_data / "coco/val2017" / name, "BGR"))
     found = outputs["instances"].to("cpu")
     people = found[found.pred_classes == predictor.metadata.thing_classes.index("person")]
     truth = Boxes(torch.tensor([[x, y, x + width, y + height]]))
