@@ -1,7 +1,12 @@
 """The keys that shape the network. "The thesis" is Sarkaar 2020: see docs/methods.md."""
 
-from detectron2.config import CfgNode
+from importlib import import_module
+from typing import Any
 
+from detectron2.config import CfgNode
+from detectron2.modeling import META_ARCH_REGISTRY
+
+from panoptic_comp.errors import UserError
 from panoptic_comp.structures import Categories
 
 ENSEMBLE = "PanopticEnsemble"
@@ -130,8 +135,8 @@ def set_categories(cfg: CfgNode, categories: Categories) -> None:
 
 def merges_things(cfg: CfgNode) -> bool:
     """Whether the semantic head has PanopticFPN's layout: index 0 for all things, then stuff."""
-    is_stock = cfg.MODEL.META_ARCHITECTURE not in ("UPSNet", ENSEMBLE)
-    return is_stock or bool(cfg.PANOPTIC_COMP.SEMANTIC_HEAD.MERGED_THINGS)
+    has_choice = getattr(meta_architecture(cfg), "has_class_channels", False)
+    return not has_choice or bool(cfg.PANOPTIC_COMP.SEMANTIC_HEAD.MERGED_THINGS)
 
 
 def count_stuff(cfg: CfgNode) -> int:
@@ -140,11 +145,21 @@ def count_stuff(cfg: CfgNode) -> int:
 
 
 def has_semantic_head(cfg: CfgNode) -> bool:
-    """In one of our meta-architectures."""
-    name = cfg.MODEL.META_ARCHITECTURE
-    return name == "FusedPanopticFPN" or (name == "UPSNet" and count_stuff(cfg) > 0)
+    """Whether the model is one of ours, and builds a semantic head."""
+    has_choice = getattr(meta_architecture(cfg), "has_class_channels", None)
+    return has_choice is not None and (not has_choice or count_stuff(cfg) > 0)
 
 
 def resizes_by_itself(cfg: CfgNode) -> bool:
     """Whether the model wants its test images at their own size."""
-    return bool(cfg.TEST.AUG.ENABLED or cfg.MODEL.META_ARCHITECTURE == ENSEMBLE)
+    return cfg.TEST.AUG.ENABLED or getattr(meta_architecture(cfg), "resizes_by_itself", False)
+
+
+def meta_architecture(cfg: CfgNode) -> Any:
+    """The class that MODEL.META_ARCHITECTURE names."""
+    name = cfg.MODEL.META_ARCHITECTURE
+    if name not in META_ARCH_REGISTRY:
+        import_module("panoptic_comp.plugin")  # the command line registers our models on demand
+    if name not in META_ARCH_REGISTRY:
+        raise UserError(f'MODEL.META_ARCHITECTURE is "{name}", which nothing has registered.')
+    return META_ARCH_REGISTRY.get(name)

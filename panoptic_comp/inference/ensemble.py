@@ -32,6 +32,7 @@ class MemberEvidence(NamedTuple):
 class PanopticEnsemble(nn.Module):
     """Built from `load_config`'s result for a run with `PANOPTIC_COMP.ENSEMBLE` keys."""
 
+    has_class_channels = resizes_by_itself = True
     weights: Tensor  # (stuff runs, semantic channels)
 
     def __init__(self, cfg: CfgNode) -> None:

@@ -49,6 +49,9 @@ class UPSNet(GeneralizedRCNN):
     with no background to learn, that head would see a thing in every pixel.
     """
 
+    # Whether the semantic head may have a channel for each thing class.
+    has_class_channels = True
+
     @configurable
     def __init__(
         self,
@@ -102,7 +105,7 @@ class UPSNet(GeneralizedRCNN):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         ours, model, merged_things = cfg.PANOPTIC_COMP, cfg.MODEL, merges_things(cfg)
-        if model.META_ARCHITECTURE == "UPSNet" and not ours.CLASSES.NAMES:
+        if cls.has_class_channels and not ours.CLASSES.NAMES:
             raise UserError(
                 "The config has no classes. Get it from panoptic_comp.load_config, or call "
                 "panoptic_comp.configure_datasets(cfg) before building the model."
@@ -141,7 +144,7 @@ class UPSNet(GeneralizedRCNN):
             "occlusion_heads": occlusion_heads,
             "trains_only_orders": ours.OCCLUSION.FREEZE_MODEL,
             "views": MultiScaleFlip.from_config(cfg) if cfg.TEST.AUG.ENABLED else None,
-            "test_dtype": inference_dtype(cfg),
+            "test_dtype": inference_dtype(cfg, issubclass(cls, FusedPanopticFPN)),
             "keep_fraction": ours.PANOPTIC_HEAD.KEEP_FRACTION,
             "roi_loss_weight": 0 if merged_things else ours.LOSS_WEIGHTS.SEMANTIC_ROI,
             "panoptic_loss_weight": 0 if merged_things else ours.LOSS_WEIGHTS.PANOPTIC,
@@ -274,6 +277,8 @@ class UPSNet(GeneralizedRCNN):
 @META_ARCH_REGISTRY.register()
 class FusedPanopticFPN(UPSNet):
     """Detectron2's `PanopticFPN` with the greedy merge. Its config and checkpoints fit as is."""
+
+    has_class_channels = False
 
     def evidence(self, batched_inputs: Inputs) -> list[Evidence]:
         """Semantic logits go by way of the input's size, as the stock model's do."""
