@@ -21,6 +21,8 @@ def add_panoptic_comp_config(cfg: CfgNode) -> None:
     ours = cfg.PANOPTIC_COMP = CfgNode()
     # The version of the layout of run folders and checkpoints.
     ours.FORMAT_VERSION = FORMAT_VERSION
+    # In a run's config.yaml: those of its values that the user chose, where that matters later.
+    ours.CHOSEN = []
     add_data_keys(ours)
     add_model_keys(ours)
     add_fusion_keys(ours)

@@ -2,6 +2,8 @@
 
 from detectron2.config import CfgNode
 
+WARMUP_ITERS = "SOLVER.WARMUP_ITERS"
+
 
 def add_training_keys(ours: CfgNode) -> None:
     # The trained model that the mixture's features come from.
@@ -13,3 +15,17 @@ def add_training_keys(ours: CfgNode) -> None:
 
     # "SGD" or "AdamW".
     ours.OPTIMIZER = "SGD"
+
+    ours.CHECKPOINTS = CfgNode()
+    # Besides SOLVER.CHECKPOINT_PERIOD, save when this long has passed without a checkpoint.
+    ours.CHECKPOINTS.MINUTES = 5.0
+    # How many of the latest numbered checkpoints are kept. With 0, all are.
+    ours.CHECKPOINTS.KEEP = 3
+
+    ours.FINE_TUNING = CfgNode()
+    # The run was started by `train --data`, and resumes that way.
+    ours.FINE_TUNING.ENABLED = False
+    # The time for the whole run. With 0, SOLVER.MAX_ITER decides.
+    ours.FINE_TUNING.MINUTES = 0.0
+    # The most memory that the frozen backbone's features may take.
+    ours.FINE_TUNING.CACHE_GB = 4.0

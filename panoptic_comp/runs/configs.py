@@ -1,96 +1,133 @@
 """Configs from files and run folders, and back."""
 
+import logging
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from detectron2.config import CfgNode, get_cfg
 from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
+from detectron2.modeling import META_ARCH_REGISTRY, PanopticFPN
 
-from panoptic_comp.config import FORMAT_VERSION, add_panoptic_comp_config
-from panoptic_comp.config.fusion import asks_for_greedy_merge
+from panoptic_comp.config.fusion import (
+    CALIBRATION,
+    ERASE_BELOW,
+    SCORE_THRESH,
+    asks_for_greedy_merge,
+)
 from panoptic_comp.config.model import (
     ENSEMBLE,
     categories_of,
     merges_things,
+    meta_architecture,
     resizes_by_itself,
     set_categories,
 )
-from panoptic_comp.data.catalog import register_classes
+from panoptic_comp.config.settings import assign, default_config, flatten, is_chosen, is_given
+from panoptic_comp.config.training import WARMUP_ITERS
+from panoptic_comp.data.catalog import builtin_files, is_ours, register_classes
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import write_text
-from panoptic_comp.runs.datasets import configure_datasets
-from panoptic_comp.runs.folder import CONFIG, CONFIG_HEADER, UNTRAINED, last_checkpoint
+from panoptic_comp.modeling.meta_arch.merger_config import check_merger_settings
+from panoptic_comp.modeling.meta_arch.upsnet import FusedPanopticFPN
+from panoptic_comp.runs.config_files import PACKAGED_CONFIGS as PACKAGED_CONFIGS
+from panoptic_comp.runs.config_files import STARTER_CONFIG as STARTER_CONFIG
+from panoptic_comp.runs.config_files import find_config, is_written_by_trainer, merge_file
+from panoptic_comp.runs.datasets import GENERATED, configure_datasets
+from panoptic_comp.runs.folder import (
+    CONFIG,
+    CONFIG_HEADER,
+    UNTRAINED,
+    last_checkpoint,
+    own_calibration,
+)
+from panoptic_comp.runs.stock_classes import stock_categories
 from panoptic_comp.structures import Categories
 
-PACKAGED_CONFIGS = Path(__file__).parent.parent / "configs"
-STARTER_CONFIG = PACKAGED_CONFIGS.with_name("starter") / "starter.yaml"
+logger = logging.getLogger(__name__)
+
 STARTER_CALIBRATION = STARTER_CONFIG.with_name("calibration.json")
 
 
-def load_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
+def load_config(source: str | Path | CfgNode, overrides: Sequence[Any] = ()) -> CfgNode:
     """A config that is ready for `DefaultPredictor` or `build_model`.
 
     Args:
-        source: a run folder or "starter", which bring their classes and weights and need no
-            dataset; or a config file or packaged name, whose classes are read from its dataset.
+        source: a run folder or "starter", which bring their classes, weights and calibration and
+            need no dataset; or a config file, a packaged name or a `CfgNode`, whose classes are
+            those of its dataset. Stock configs and the stock trainer's folders also work.
         overrides: keys and values in turn, as on the command line.
     """
     cfg = read_config(source, overrides)
-    if not cfg.PANOPTIC_COMP.CLASSES.NAMES:
+    needs_dataset = not cfg.PANOPTIC_COMP.CLASSES.NAMES and _reads_our_datasets(cfg)
+    if needs_dataset:
         configure_datasets(cfg)
+    if not isinstance(source, CfgNode):
+        # Many stock configs share the default OUTPUT_DIR, so its checkpoint may be another's.
+        if run_folder(source) or (cfg.PANOPTIC_COMP.CLASSES.NAMES and not needs_dataset):
+            use_trained_weights(cfg, source, overrides)
+        use_own_calibration(cfg, source)
         join_ensemble(cfg, source, overrides)
-        return _ready_for_predictor(cfg)
-    use_trained_weights(cfg, source, overrides)
-    join_ensemble(cfg, source, overrides)
-    # DefaultPredictor takes its metadata from the first test set. Runs with other classes must
-    # not share that name.
-    classes = categories_of(cfg), merges_things(cfg)
-    name = f"panoptic_comp_run_{zlib.crc32(repr(classes).encode()):08x}"
-    register_classes(name, *classes)
-    if "DATASETS.TEST" not in overrides[::2]:
-        cfg.DATASETS.TEST = (name,)
-    return _ready_for_predictor(cfg)
+    if not cfg.PANOPTIC_COMP.CLASSES.NAMES:
+        set_categories(cfg, stock_categories(cfg))
+    if not needs_dataset:
+        # DefaultPredictor takes its metadata from the first test set. Runs with other classes must
+        # not share that name.
+        classes = categories_of(cfg), merges_things(cfg)
+        name = f"panoptic_comp_run_{zlib.crc32(repr(classes).encode()):08x}"
+        register_classes(name, *classes)
+        if "DATASETS.TEST" not in overrides[::2]:
+            cfg.DATASETS.TEST = (name,)
+    check_merger_settings(cfg)
+    if resizes_by_itself(cfg):
+        cfg.INPUT.MIN_SIZE_TEST = 0  # DefaultPredictor would otherwise resize first.
+    return cfg
 
 
-def read_config(source: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
+def read_config(source: str | Path | CfgNode, overrides: Sequence[Any] = ()) -> CfgNode:
     """The config as written, without looking at any dataset."""
-    path = _find(Path(source))
-    cfg = get_cfg()
-    add_panoptic_comp_config(cfg)
-    try:
-        cfg.merge_from_file(str(path), allow_unsafe=False)
-    except (KeyError, ValueError, AssertionError, OSError, yaml.YAMLError) as error:
-        raise UserError(f"Cannot use the config {path}: {error}") from error
-    except (TypeError, AttributeError) as error:
-        raise UserError(f"The config {path}, or its base, holds no YAML settings.") from error
-    if cfg.PANOPTIC_COMP.FORMAT_VERSION > FORMAT_VERSION:
-        raise UserError(f"{path} was written by a newer panoptic-comp. Upgrade to open it.")
-    if run := _run_folder(cfg, path):
-        cfg.OUTPUT_DIR = str(run)  # it may have moved
-    if path == STARTER_CONFIG:
-        cfg.PANOPTIC_COMP.FUSION.CALIBRATION = str(STARTER_CALIBRATION)
+    cfg = default_config()
     if not torch.cuda.is_available():
+        assign(cfg, "MODEL.DEVICE", "cpu", given=False)
+    if isinstance(source, CfgNode):
+        _merge_node(cfg, source)
+    else:
+        merge_file(cfg, find_config(source))
+        if run := run_folder(source):
+            cfg.OUTPUT_DIR = str(run)  # The folder may have moved.
+        if is_starter(source):
+            assign(cfg, CALIBRATION, STARTER_CALIBRATION, given=False)
+    if not torch.cuda.is_available() and cfg.MODEL.DEVICE.startswith("cuda"):
         cfg.MODEL.DEVICE = "cpu"
-    try:
-        cfg.merge_from_list([str(v) if isinstance(v, Path) else v for v in overrides])
-    except (KeyError, ValueError, AssertionError) as error:
-        raise UserError(f"Cannot apply the settings given as KEY VALUE: {error}") from error
-    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
-        raise UserError("MODEL.DEVICE is cuda, and no GPU can be used. Leave the setting out.")
+    _apply(cfg, overrides)
+    overruling = SCORE_THRESH, ERASE_BELOW, WARMUP_ITERS
+    cfg.PANOPTIC_COMP.CHOSEN = [key for key in overruling if is_chosen(cfg, key)]
+    _check_device(cfg.MODEL.DEVICE)
+    if cfg.MODEL.META_ARCHITECTURE not in META_ARCH_REGISTRY:
+        raise UserError(
+            f'MODEL.META_ARCHITECTURE is "{cfg.MODEL.META_ARCHITECTURE}", which is not registered. '
+            f"Choose from: {', '.join(name for name, _ in META_ARCH_REGISTRY)}."
+        )
     if cfg.PANOPTIC_COMP.CLASSES.COCO and not cfg.PANOPTIC_COMP.CLASSES.NAMES:
         set_categories(cfg, Categories.from_coco(COCO_CATEGORIES))
-    extras = asks_for_greedy_merge(cfg), cfg.PANOPTIC_COMP.OCCLUSION.HEADS, cfg.TEST.AUG.ENABLED
-    if cfg.MODEL.META_ARCHITECTURE == "PanopticFPN" and any(extras):
-        cfg.MODEL.META_ARCHITECTURE = "FusedPanopticFPN"
+    _fuse_if_needed(cfg)
     return cfg
 
 
 def is_starter(source: str | Path) -> bool:
-    return _find(Path(source)) == STARTER_CONFIG
+    return find_config(source) == STARTER_CONFIG
+
+
+def is_ensemble(cfg: CfgNode) -> bool:
+    return any(cfg.PANOPTIC_COMP.ENSEMBLE.values())
+
+
+def run_folder(source: str | Path) -> Path | None:
+    """The output folder, of our trainer or of Detectron2's, that `source` stands for."""
+    path = find_config(source)
+    return path.parent if path.name == CONFIG and is_written_by_trainer(path) else None
 
 
 def use_trained_weights(cfg: CfgNode, source: str | Path, overrides: Sequence[Any]) -> None:
@@ -100,7 +137,7 @@ def use_trained_weights(cfg: CfgNode, source: str | Path, overrides: Sequence[An
     """
     if "MODEL.WEIGHTS" in overrides[::2] or is_starter(source):
         return
-    run = _run_folder(cfg, _find(Path(source)))
+    run = run_folder(source)
     checkpoint = last_checkpoint(run or Path(cfg.OUTPUT_DIR))
     if checkpoint and checkpoint.stem != UNTRAINED:
         cfg.MODEL.WEIGHTS = str(checkpoint)
@@ -110,17 +147,34 @@ def use_trained_weights(cfg: CfgNode, source: str | Path, overrides: Sequence[An
         )
 
 
+def use_own_calibration(cfg: CfgNode, source: str | Path) -> None:
+    """Take the calibration that was made for the run's latest weights, unless one is given."""
+    if is_given(cfg, CALIBRATION) or is_starter(source):
+        return
+    run, named = run_folder(source) or Path(cfg.OUTPUT_DIR), cfg.PANOPTIC_COMP.FUSION.CALIBRATION
+    latest = last_checkpoint(run)
+    is_own_model = latest and latest.resolve() == Path(cfg.MODEL.WEIGHTS).resolve()
+    if is_own_model and not is_ensemble(cfg) and (path := own_calibration(run)):
+        logger.info("Using the calibration %s", path)
+        assign(cfg, CALIBRATION, path, given=False)
+    elif named and not Path(named).exists() and (moved := run / Path(named).name).exists():
+        assign(cfg, CALIBRATION, moved, given=False)
+    _fuse_if_needed(cfg)
+
+
 def join_ensemble(cfg: CfgNode, source: str | Path, overrides: Sequence[Any]) -> None:
     """If the config names further runs, make it that of their ensemble with the run `source`."""
     ours = cfg.PANOPTIC_COMP
-    if not (ours.ENSEMBLE.RUNS or ours.ENSEMBLE.STUFF_RUNS):
+    if not is_ensemble(cfg):
         return
     runs = [Path(run).expanduser() for run in (source, *ours.ENSEMBLE.RUNS)]
     stuff_runs = [Path(run).expanduser() for run in ours.ENSEMBLE.STUFF_RUNS] or runs
     members = {run: read_config(run) for run in (*runs, *stuff_runs)}
     for run, member in members.items():
-        if not _run_folder(member, _find(run)) or "MODEL.WEIGHTS" in overrides[::2]:
+        if not run_folder(run) or "MODEL.WEIGHTS" in overrides[::2]:
             raise UserError(f"An ensemble takes run folders with their own weights: see {run}.")
+        if not member.PANOPTIC_COMP.CLASSES.NAMES:
+            raise UserError(f"An ensemble takes runs that panoptic-comp trained: see {run}.")
         classes, first = categories_of(member), categories_of(cfg)
         if (classes.names, classes.num_things) != (first.names, first.num_things):
             raise UserError(f"{run} has other classes than {source}. They cannot be an ensemble.")
@@ -154,12 +208,6 @@ def changed_settings(cfg: CfgNode) -> str:
     return str(changed.dump(default_flow_style=None))
 
 
-def _ready_for_predictor(cfg: CfgNode) -> CfgNode:
-    if resizes_by_itself(cfg):
-        cfg.INPUT.MIN_SIZE_TEST = 0  # or DefaultPredictor would resize first
-    return cfg
-
-
 def _changed(node: CfgNode, defaults: CfgNode) -> CfgNode:
     changed = CfgNode()
     for key, value in node.items():
@@ -169,20 +217,60 @@ def _changed(node: CfgNode, defaults: CfgNode) -> CfgNode:
     return changed
 
 
-def _run_folder(cfg: CfgNode, path: Path) -> Path | None:
-    return path.parent if cfg.PANOPTIC_COMP.CLASSES.NAMES and path.name == CONFIG else None
+def _merge_node(cfg: CfgNode, node: CfgNode) -> None:
+    """Copy a user's config. Keys that their own project added come along."""
+    if isinstance(node, type(cfg)):
+        cfg.update(node.clone())
+        cfg.defrost()
+        return
+    defaults = dict(flatten(cfg))
+    for key, value in flatten(node.clone()):
+        *sections, name = key.split(".")
+        section = cfg
+        for part in sections:
+            section = section.setdefault(part, type(cfg)())
+        if key not in defaults or value != defaults[key]:
+            section[name] = value
 
 
-def _find(source: Path) -> Path:
-    if source == Path("starter") and not (source / CONFIG).is_file():
-        return STARTER_CONFIG
-    if source.is_dir():
-        if not (source / CONFIG).is_file():
-            raise UserError(f"{source} has no {CONFIG}. Give the OUTPUT_DIR of a training run.")
-        return source / CONFIG
-    for path in (source, PACKAGED_CONFIGS / source):
-        if path.is_file():
-            return path
-    raise UserError(
-        f"{source} is not a run folder, a config file, or a packaged config such as cpu/demo.yaml."
-    )
+def _apply(cfg: CfgNode, overrides: Sequence[Any]) -> None:
+    try:
+        if joined := [key for key in overrides[::2] if "=" in str(key)]:
+            raise UserError(f"write {joined[0]} with a space in place of the =.")
+        for key, value in zip(overrides[::2], overrides[1::2], strict=False):
+            assign(cfg, str(key), value)
+        if len(overrides) % 2:
+            raise UserError(f"{overrides[-1]} has no value.")
+    except UserError as error:
+        raise UserError(f"Cannot apply the settings given as KEY VALUE: {error}") from error
+
+
+def _check_device(name: str) -> None:
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise UserError(
+            f'MODEL.DEVICE is "{name}". Write cuda for a GPU, or cpu, or leave the setting out.'
+        ) from error
+    backend = getattr(torch, device.type, None)
+    count = backend.device_count() if hasattr(backend, "device_count") else 0
+    if (device.index or 0) >= count:
+        raise UserError(
+            f"MODEL.DEVICE is {name}, and {count or 'no'} such GPU can be used. "
+            "Leave the setting out."
+        )
+
+
+def _reads_our_datasets(cfg: CfgNode) -> bool:
+    """False for a stock model on datasets that only Detectron2 knows."""
+    data, names = cfg.PANOPTIC_COMP.DATA, (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST)
+    builtin = {*builtin_files(), *GENERATED}
+    has_files = any(data.TRAIN.values()) or any(data.TEST.values())
+    return has_files or not merges_things(cfg) or any(n in builtin or is_ours(n) for n in names)
+
+
+def _fuse_if_needed(cfg: CfgNode) -> None:
+    """A stock PanopticFPN gets our merge when a setting needs it."""
+    extras = asks_for_greedy_merge(cfg), cfg.PANOPTIC_COMP.OCCLUSION.HEADS, cfg.TEST.AUG.ENABLED
+    if meta_architecture(cfg) is PanopticFPN and any(extras):
+        cfg.MODEL.META_ARCHITECTURE = FusedPanopticFPN.__name__

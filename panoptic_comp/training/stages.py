@@ -12,18 +12,21 @@ from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.logger import setup_logger
 
-from panoptic_comp.config.model import ENSEMBLE, categories_of, set_categories
+from panoptic_comp.config.model import categories_of, set_categories
 from panoptic_comp.data.catalog import find_dataset
 from panoptic_comp.data.checks import check_cheaply
 from panoptic_comp.data.dataset import Record, listed_segments
 from panoptic_comp.errors import UserError
 from panoptic_comp.inference.models import load_model
+from panoptic_comp.modeling.meta_arch.merger_config import check_merger_settings
 from panoptic_comp.runs.checkpoints import Checkpoint
 from panoptic_comp.runs.configs import (
+    is_ensemble,
     is_starter,
     join_ensemble,
     read_config,
     save_config,
+    use_own_calibration,
     use_trained_weights,
 )
 from panoptic_comp.runs.datasets import configure_datasets, register_split, training_records
@@ -68,8 +71,10 @@ def evaluate_only(source: str | Path, overrides: Sequence[Any] = ()) -> dict[str
     cfg = read_config(source, overrides)
     use_trained_weights(cfg, source, overrides)
     checkpoint = Checkpoint(cfg.MODEL.WEIGHTS)
+    use_own_calibration(cfg, source)
     join_ensemble(cfg, source, overrides)
-    if cfg.MODEL.META_ARCHITECTURE == ENSEMBLE and "OUTPUT_DIR" not in overrides[::2]:
+    check_merger_settings(cfg)
+    if is_ensemble(cfg) and "OUTPUT_DIR" not in overrides[::2]:
         raise UserError(f"Give an OUTPUT_DIR, or the ensemble's results would replace {source}'s.")
     names = register_split(cfg, "TEST")
     if not names:
