@@ -17,10 +17,14 @@ lint: .env/ready
 	$(BIN)/mypy
 
 # cityscapesscripts is a reference for the tests. The parts that they use need only pyquaternion.
-.env/ready: environment.yml pyproject.toml tools/create_env.py
+# The tests also run the Triton kernels, in its interpreter. A CUDA build of torch brings its own.
+.env/ready: environment.yml pyproject.toml setup.py tools/create_env.py
 	$(PYTHON) -m venv .bootstrap
 	.bootstrap/bin/pip install --quiet "py-rattler>=0.30,<0.31" pyyaml
 	.bootstrap/bin/python tools/create_env.py environment.yml .env
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation -e .
 	$(BIN)/python -m pip install --quiet --no-deps cityscapesscripts pyquaternion
+	$(BIN)/python -m pip install --quiet onnx "onnxruntime>=1.25" "onnxscript>=0.7"
+	$(BIN)/python -m pip install --quiet --no-deps \
+		'triton; sys_platform == "linux" and platform_machine == "x86_64"'
 	touch $@

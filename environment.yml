@@ -17,6 +17,8 @@ dependencies:
   - pycocotools
   - tensorboard
   - jinja2
+  - matplotlib-base
+  - tabulate
   - tqdm
   - pip
   - pytest

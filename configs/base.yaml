@@ -32,5 +32,7 @@ MODEL:
   SEM_SEG_HEAD:
     NAME: DeformableSemSegHead
 SOLVER:
+  AMP:
+    ENABLED: True
   WARMUP_ITERS: 1500
   WARMUP_FACTOR: 0.1

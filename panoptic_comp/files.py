@@ -26,6 +26,10 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # A failed write does not name its file.
+            error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -18,6 +18,8 @@ INPUT:
   MIN_SIZE_TEST: 1024
   MAX_SIZE_TEST: 2048
 SOLVER:
+  # On another number of GPUs, the batch, the rate and the schedule are scaled.
+  REFERENCE_WORLD_SIZE: 8
   IMS_PER_BATCH: 16
   BASE_LR: 0.02
   MAX_ITER: 12000

@@ -1,4 +1,4 @@
-# Detectron2's PanopticFPN (R50, 1x), unchanged, on our data path.
+# Detectron2's PanopticFPN (R50, 1x), on our data path and in mixed precision like the others.
 _BASE_: upsnet_R50.yaml
 MODEL:
   META_ARCHITECTURE: PanopticFPN

@@ -1,12 +1,14 @@
-# The thesis gives one COCO schedule, of 90k steps. The model zoo's PanopticFPN has no deformable
-# stages, so they stay plain unless MODEL.WEIGHTS is a run of upsnet_R101.yaml.
+# The thesis gives one COCO schedule, of 90k steps. UPSNet is trained first, for its 270k steps,
+# unless MODEL.WEIGHTS names the model_final.pth of upsnet_R101.yaml.
 _BASE_: upsnet_R101.yaml
 MODEL:
-  WEIGHTS: detectron2://COCO-PanopticSegmentation/panoptic_fpn_R_101_3x/139514519/model_final_cafdb1.pkl
   ROI_HEADS:
     NAME: CompositionalROIHeads
   ROI_MASK_HEAD:
     NAME: SubjectAttentionMaskHead
+PANOPTIC_COMP:
+  BASELINE:
+    LENGTH: 3.0
 SOLVER:
   MAX_ITER: 90000
   STEPS: [60000, 80000]

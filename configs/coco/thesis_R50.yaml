@@ -1,10 +1,12 @@
-# Starts from the model zoo's PanopticFPN. To start from UPSNet, as the thesis does, train
-# upsnet_R50.yaml and set MODEL.WEIGHTS to its model_final.pth.
+# Starts from UPSNet, as the thesis does. It trains that first, in OUTPUT_DIR/baseline, unless
+# MODEL.WEIGHTS names a trained model, such as the model_final.pth of upsnet_R50.yaml.
 _BASE_: upsnet_R50.yaml
 MODEL:
-  WEIGHTS: detectron2://COCO-PanopticSegmentation/panoptic_fpn_R_50_1x/139514544/model_final_dbfeb4.pkl
   ROI_HEADS:
     NAME: CompositionalROIHeads
   ROI_MASK_HEAD:
     NAME: SubjectAttentionMaskHead
+PANOPTIC_COMP:
+  BASELINE:
+    LENGTH: 1.0
 OUTPUT_DIR: output/coco/thesis_R50

@@ -10,6 +10,8 @@ DATASETS:
 INPUT:
   MIN_SIZE_TRAIN: [800]
 SOLVER:
+  # On another number of GPUs, the batch, the rate and the schedule are scaled.
+  REFERENCE_WORLD_SIZE: 8
   IMS_PER_BATCH: 16
   BASE_LR: 0.02
   MAX_ITER: 90000

@@ -1,8 +1,9 @@
-# PanopticFPN with the report's semantic head, which learns every class. 20 epochs.
+# PanopticFPN whose semantic head learns every class, for 20 epochs. Chen et al. add deformable
+# convs only with ResNeXt.
 _BASE_: ../coco/upsnet_R50.yaml
 MODEL:
   SEM_SEG_HEAD:
-    NAME: DeformableSemSegFPNHead
+    NAME: SemSegFPNHead
     LOSS_WEIGHT: 0.5
 PANOPTIC_COMP:
   GLOBAL_CONTEXT: False

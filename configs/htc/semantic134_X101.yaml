@@ -3,6 +3,8 @@ _BASE_: semantic134_R50.yaml
 MODEL:
   WEIGHTS: detectron2://ImageNetPretrained/FAIR/X-101-32x8d.pkl
   PIXEL_STD: [57.375, 57.120, 58.395]
+  SEM_SEG_HEAD:
+    NAME: DeformableSemSegFPNHead
   RESNETS:
     DEPTH: 101
     NUM_GROUPS: 32

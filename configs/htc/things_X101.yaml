@@ -1,4 +1,4 @@
-# Specialised in things. The report does not give its loss weights.
+# Specialised in things. Chen et al. do not give its loss weights.
 _BASE_: htc_X101_multiscale.yaml
 MODEL:
   SEM_SEG_HEAD:

@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     logger.handlers = [logging.StreamHandler()]
     # iopath 0.1.9 logs a harmless traceback the first time that it opens a file.
     logging.getLogger("iopath").setLevel(logging.CRITICAL)
-    warnings.filterwarnings("ignore", "torch.meshgrid")  # Detectron2 makes the call
+    warnings.filterwarnings("ignore", "torch.meshgrid")  # Detectron2 makes the call.
 
     parser = argparse.ArgumentParser("panoptic-comp", description="Panoptic segmentation.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -41,9 +41,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         commands.add_parser(name, help=summary, add_help=False)
     parser.parse_args(argv[:1])  # It ends the program unless a command is named.
 
-    name, *arguments = argv
+    without_traceback(partial(_run, *argv))
+
+
+def _run(name: str, *arguments: str) -> None:
     command = import_module(f"{__name__}.{name}")
     parser = argparse.ArgumentParser(f"panoptic-comp {name}", description=COMMANDS[name])
     command.add_arguments(parser)
     # Flags may come before, between or after the positional arguments.
-    without_traceback(partial(command.run, parser.parse_intermixed_args(arguments)))
+    command.run(parser.parse_intermixed_args(arguments))

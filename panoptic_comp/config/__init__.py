@@ -8,10 +8,16 @@ from panoptic_comp.config.data import add_data_keys
 from panoptic_comp.config.fusion import add_fusion_keys
 from panoptic_comp.config.model import add_model_keys
 from panoptic_comp.config.training import add_training_keys
+from panoptic_comp.errors import require_libraries
 
-# pip is not asked to check this, as it would replace the torch that Detectron2 is built on.
-if [int(part) for part in version("torch").split(".")[:2]] < [2, 6]:
-    raise ImportError(f"panoptic-comp needs torch 2.6 or later, and found {version('torch')}.")
+# pip is not asked to check these, as it would replace what Detectron2's environment has.
+for _package, _least in {"torch": (2, 6), "timm": (1, 0)}.items():
+    if tuple(map(int, version(_package).split(".")[:2])) < _least:
+        raise ImportError(
+            f"panoptic-comp needs {_package} {_least[0]}.{_least[1]} or later, and found "
+            f"{version(_package)}. Upgrade it."
+        )
+require_libraries()
 
 FORMAT_VERSION = 1
 

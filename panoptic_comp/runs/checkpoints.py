@@ -28,6 +28,24 @@ class RunCheckpointer(DetectionCheckpointer):
     ) -> None:
         super().__init__(model, folder, **checkpointables)
         self.categories = categories
+        # The steps at which `save_numbered` saved in this run. No other file is ever deleted.
+        self.numbered: list[int] = []
+
+    def save_numbered(self, step: int, keep: int) -> None:
+        """Save, and then delete all but the latest `keep` of such checkpoints, unless that is 0."""
+        numbered = [*(earlier for earlier in self.numbered if earlier != step), step]
+        self.save(self._numbered_path(step).stem, iteration=step, numbered=numbered)
+        self.numbered = numbered
+        while 0 < keep < len(numbered):
+            self._numbered_path(numbered.pop(0)).unlink(missing_ok=True)
+
+    def step_back(self) -> None:
+        """Make the numbered checkpoint before the latest the one to resume from."""
+        if len(self.numbered) > 1 and (path := self._numbered_path(self.numbered[-2])).exists():
+            write_text(path.with_name(POINTER), path.name)
+
+    def _numbered_path(self, step: int) -> Path:
+        return Path(self.save_dir) / f"model_{step:07d}.pth"
 
     def save(self, name: str, **extras: Any) -> None:
         if not self.save_to_disk:
@@ -37,13 +55,14 @@ class RunCheckpointer(DetectionCheckpointer):
             "categories": self.categories.to_coco(),
             "model": self.model.state_dict(),
             **{key: part.state_dict() for key, part in self.checkpointables.items()},
+            "numbered": self.numbered,
             **extras,
         }
         path = Path(self.save_dir) / f"{name}.pth"
         with replacing(path) as scratch, scratch.open("wb") as file:
             torch.save(content, file)
             file.flush()
-            os.fsync(file.fileno())  # or a power cut could leave the new name on no data
+            os.fsync(file.fileno())  # A power cut could otherwise leave the new name on no data
         write_text(path.with_name(POINTER), path.name)
         logger.info("Saved %s", path)
 

@@ -13,11 +13,13 @@ CONFIG = "config.yaml"
 CONFIG_HEADER = "# Written by panoptic-comp.\n"
 POINTER = "last_checkpoint"
 BASELINE = "baseline"
+TRAINING_IMAGES = "training_images.json"
 OWN_CALIBRATION = "calibration.json"
 # In a calibration file: whether it was fitted to the latest weights of the run that holds it.
 USE_BY_DEFAULT = "use_by_default"
 # The checkpoint with a fitted mixture, and heads that have not yet been trained.
 UNTRAINED = "model_start"
+FINAL = "model_final"
 
 
 def last_checkpoint(run: Path) -> Path | None:
@@ -38,9 +40,9 @@ def own_calibration(run: Path) -> Path | None:
     return path if content.get(USE_BY_DEFAULT, not content.get("ensemble")) else None
 
 
-def set_calibration_aside(run: Path) -> None:
-    """Rename the run's calibration, because the weights that it was fitted to have changed."""
-    if path := own_calibration(run):
+def set_calibration_aside(run: Path, in_use: str = "") -> None:
+    """Rename the run's calibration, as the weights have changed; not if the config names it."""
+    if (path := own_calibration(run)) and path.resolve() != Path(in_use).resolve():
         names = (path.with_stem(f"calibration_old_{number}") for number in count(1))
         old = path.rename(next(name for name in names if not name.exists()))
         if (picture := path.with_suffix(".png")).exists():

@@ -1,13 +1,15 @@
 """Starting the thesis's model from a trained baseline, whose features the mixture describes."""
 
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from detectron2.config import CfgNode
+from detectron2.modeling import ROI_HEADS_REGISTRY
 from torch import nn
 
 from panoptic_comp.config.model import categories_of
 from panoptic_comp.errors import UserError
+from panoptic_comp.modeling.roi_heads.compositional import CompositionalROIHeads
 from panoptic_comp.runs.checkpoints import Checkpoint
 from panoptic_comp.runs.folder import BASELINE
 from panoptic_comp.training.fine_tuning import load_and_report, reusable_weights
@@ -24,7 +26,8 @@ _NEEDS_BASELINE = (
 def needs_baseline_run(cfg: CfgNode) -> bool:
     """Whether one is asked for, and MODEL.WEIGHTS is not already one for these classes."""
     heads = cfg.MODEL.ROI_HEADS
-    has_mixture = heads.NAME == "CompositionalROIHeads" and heads.NUM_CLASSES
+    is_compositional = issubclass(ROI_HEADS_REGISTRY.get(heads.NAME), CompositionalROIHeads)
+    has_mixture = is_compositional and heads.NUM_CLASSES
     ours = cfg.PANOPTIC_COMP
     if ours.OCCLUSION.FREEZE_MODEL or not (has_mixture and ours.BASELINE.LENGTH):
         return False
@@ -74,10 +77,10 @@ def load_baseline(cfg: CfgNode, model: nn.Module) -> None:
 def freeze_backbone(backbone: nn.Module) -> None:
     """Keep the features where the mixture found them, batch-norm statistics included."""
     backbone.requires_grad_(False)
-    # A hook, because trainers call `train()` again after each evaluation.
-    backbone.register_forward_pre_hook(_stay_in_eval_mode)
+    # Trainers call `train()` again after each evaluation.
+    backbone.train = partial(_stay_in_eval_mode, backbone)  # type: ignore[method-assign]
+    backbone.eval()
 
 
-def _stay_in_eval_mode(module: nn.Module, _: Any) -> None:
-    if module.training:
-        module.eval()
+def _stay_in_eval_mode(module: nn.Module, mode: bool = True) -> nn.Module:
+    return type(module).train(module, False)

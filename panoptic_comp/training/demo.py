@@ -16,24 +16,15 @@ from panoptic_comp.report.page import write_report
 from panoptic_comp.runs.compare import compare_models
 from panoptic_comp.runs.configs import load_config
 from panoptic_comp.runs.datasets import read_split
-from panoptic_comp.runs.folder import BASELINE
+from panoptic_comp.runs.folder import BASELINE, CONFIG, POINTER, TRAINING_IMAGES
 from panoptic_comp.training.stages import train
 
 _PICTURES = 8
 # Only a folder with this file is the demo's to replace.
 _MARKER = ".demo"
 _RUN_FILES = (
-    *(
-        "baseline",
-        "data",
-        "evaluation",
-        "pictures",
-        "report.html",
-        "config.yaml",
-        "last_checkpoint",
-        "log.txt",
-    ),
-    *("metrics.json", "results.json", "model_*.pth", "events.out.tfevents.*"),
+    *(BASELINE, CONFIG, POINTER, TRAINING_IMAGES, "model_*.pth", "data", "evaluation", "pictures"),
+    *("report.html", "log.txt", "metrics.json", "results.json", "events.out.tfevents.*"),
 )
 
 

@@ -3,13 +3,20 @@
 import multiprocessing
 import os
 import signal
+import sys
+import threading
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.distributed as dist
 from detectron2.engine import launch as detectron2_launch
+from detectron2.utils import comm
 
 from panoptic_comp.errors import UserError
+from panoptic_comp.training.stopping import ending_signals
+
+_SECONDS_TO_CLOSE = 15
 
 
 def launch(
@@ -40,26 +47,39 @@ def launch(
 
 
 def _spawn(work: Callable[[], object], *placement: int | str) -> None:
-    """This process only waits. It passes SIGTERM on, so that the others can save first."""
+    """This process only waits. It passes a signal on, so that the others can save first."""
 
     def forward(*_: object) -> None:
         for child in multiprocessing.active_children():
             child.terminate()
 
-    usual = signal.signal(signal.SIGTERM, forward)
+    usual = {number: signal.signal(number, forward) for number in ending_signals()}
     try:
-        detectron2_launch(work, *placement)
+        detectron2_launch(partial(_in_process_group, work), *placement)
     except torch.multiprocessing.ProcessExitedException as stop:
         # The process has said why.
         raise SystemExit(stop.exit_code if stop.exit_code > 0 else 128 - stop.exit_code) from None
     finally:
-        signal.signal(signal.SIGTERM, usual)
+        for number, handler in usual.items():
+            signal.signal(number, handler)
 
 
 def _join_torchrun(work: Callable[[], object], is_cuda: bool) -> None:
     if is_cuda:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("nccl" if is_cuda else "gloo")
-    work()
-    dist.barrier()
-    dist.destroy_process_group()
+    _in_process_group(work)
+
+
+def _in_process_group(work: Callable[[], object]) -> None:
+    """Run `work`, and destroy the process groups however it ends."""
+    for number in ending_signals():
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        work()
+        comm.synchronize()
+    finally:
+        # NCCL waits here for the other processes, which never come if this one failed alone.
+        closing = threading.Thread(target=dist.destroy_process_group, daemon=True)
+        closing.start()
+        closing.join(_SECONDS_TO_CLOSE)

@@ -1,31 +1,33 @@
 """Detectron2's trainer, on our data path, with DDP and mixed precision on CPUs too."""
 
 import logging
+import time
 import weakref
 from pathlib import Path
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import DefaultTrainer, TrainerBase
+from detectron2.engine import DefaultTrainer, TrainerBase, hooks
+from detectron2.evaluation import verify_results
 from detectron2.layers import FrozenBatchNorm2d
 from detectron2.modeling.meta_arch.semantic_seg import SemSegFPNHead
-from detectron2.solver import build_optimizer, get_default_optimizer_params
-from detectron2.solver.build import maybe_add_gradient_clipping
 from detectron2.utils import comm
+from detectron2.utils.events import EventStorage
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from panoptic_comp.config.model import categories_of
-from panoptic_comp.errors import UserError
+from panoptic_comp.errors import UserError, full_disk
 from panoptic_comp.inference.models import build_panoptic_model, check_classes
 from panoptic_comp.runs.checkpoints import Checkpoint, RunCheckpointer
 from panoptic_comp.runs.datasets import build_train_loader
-from panoptic_comp.runs.folder import UNTRAINED, last_checkpoint
+from panoptic_comp.runs.folder import FINAL, UNTRAINED, last_checkpoint, set_calibration_aside
 from panoptic_comp.training.baseline import freeze_backbone
 from panoptic_comp.training.evaluate import evaluate_model
 from panoptic_comp.training.fine_tuning import load_start
 from panoptic_comp.training.mixture_fitting import fit_mixture, mixture_of
+from panoptic_comp.training.solver import build_optimizer, build_schedule, move_schedule
 from panoptic_comp.training.step import MixedPrecisionTrainer
 from panoptic_comp.training.stopping import Stopped, StopRequest
 
@@ -36,6 +38,7 @@ class Trainer(DefaultTrainer):
     """Trains one model. `resume_or_load` also fits its mixture, if it has one."""
 
     iter: int
+    max_iter: int
 
     def __init__(self, cfg: CfgNode) -> None:
         # DefaultTrainer's own constructor can neither distribute nor mix precision on a CPU.
@@ -50,6 +53,7 @@ class Trainer(DefaultTrainer):
                 model,
                 device_ids=devices,
                 broadcast_buffers=False,
+                gradient_as_bucket_view=True,
                 # Without instance heads, some levels of the FPN may feed nothing.
                 find_unused_parameters=model.roi_heads is None,
             )
@@ -61,6 +65,8 @@ class Trainer(DefaultTrainer):
             model, cfg.OUTPUT_DIR, categories_of(cfg), trainer=weakref.proxy(self)
         )
         self.is_evaluating = True
+        self._saved_iter: int | None = None
+        self._saved_at = time.monotonic()
         self.start_iter, self.max_iter = 0, cfg.SOLVER.MAX_ITER
         self.register_hooks(self.build_hooks())
 
@@ -75,6 +81,7 @@ class Trainer(DefaultTrainer):
             check_classes(self.cfg, checkpoint)
             checkpoint.load_exactly(self.network)
             self.load_state_dict(checkpoint.content["trainer"])
+            self.checkpointer.numbered = checkpoint.content.get("numbered", [])
             self.start_iter = self.iter + 1
         elif self.cfg.PANOPTIC_COMP.OCCLUSION.FREEZE_MODEL:
             load_start(self.network, Checkpoint(self.cfg.MODEL.WEIGHTS), categories_of(self.cfg))
@@ -93,25 +100,86 @@ class Trainer(DefaultTrainer):
             )
 
     def train(self) -> None:
-        """Ctrl-C and SIGTERM take effect once a checkpoint is saved."""
+        """Ctrl-C, SIGTERM and SIGHUP take effect once a checkpoint is saved."""
         if self.start_iter >= self.max_iter:
-            logger.info("All %d steps are done.", self.max_iter)
+            logger.info("All %d steps are done.", self.start_iter)
             evaluate_model(self.cfg, self.network)
             return
-        with self.stop.listening():
+        logger.info("Starting training from iteration %d", self.start_iter)
+        self.iter, self._saved_at = self.start_iter, time.monotonic()
+        move_schedule(self.scheduler, self.start_iter)
+        with self.stop.listening(), EventStorage(self.start_iter) as self.storage:
+            self.before_train()
             try:
-                super().train()
+                self._take_steps()
             except Stopped:
-                if self.iter < self.max_iter:  # or else the final checkpoint is there
-                    self.checkpointer.save(f"model_{self.iter:07}", iteration=self.iter)
                 logger.info("Stopped. Continue with --resume.")
                 raise
+            except FloatingPointError as error:
+                if self._saved_iter == self.iter - 1:  # The loss came from the saved weights.
+                    self.checkpointer.step_back()
+                raise UserError(self._describe_divergence()) from error
+            finally:
+                self.after_train()
+        if self.cfg.TEST.EXPECTED_RESULTS and comm.is_main_process():
+            verify_results(self.cfg, self._last_eval_results)
 
-    def after_step(self) -> None:
-        super().after_step()
-        # All processes stop after the same step. After the last, `test` does it.
-        if self.iter + 1 < self.max_iter:
-            self.stop.raise_if_any()
+    def finish_early(self) -> None:
+        """Make the current step the last. All processes must call it in the same step."""
+        self.max_iter = self.iter + 1
+
+    def _take_steps(self) -> None:
+        period = self.cfg.SOLVER.CHECKPOINT_PERIOD
+        seconds = 60 * self.cfg.PANOPTIC_COMP.CHECKPOINTS.MINUTES
+        while self.iter < self.max_iter:
+            self.before_step()
+            self.run_step()
+            try:
+                self.after_step()
+            except OSError:  # A log cannot be written, but the step is whole.
+                self._save()
+                raise
+            done = self.iter + 1
+            if done >= self.max_iter:
+                self._save(final=True)  # After this step, `test` acts on a reason to stop.
+            elif self.stop.is_due:
+                self._save()
+                self.stop.raise_if_any()  # The other processes wait here for the save.
+            elif (period and done % period == 0) or 0 < seconds < time.monotonic() - self._saved_at:
+                self._save()
+            self.iter = done
+
+    def _save(self, final: bool = False) -> None:
+        """A failure becomes a reason to stop, so that all processes stop together."""
+        if not comm.is_main_process() or (self._saved_iter == self.iter and not final):
+            return
+        trained = [p for p in self.network.parameters() if p.requires_grad]
+        if not torch.stack([parameter.isfinite().all() for parameter in trained]).all():
+            self.stop.fault = self._describe_divergence()
+            return
+        try:
+            if final:
+                self.checkpointer.save(FINAL, iteration=self.iter)
+            else:
+                self.checkpointer.save_numbered(self.iter, self.cfg.PANOPTIC_COMP.CHECKPOINTS.KEEP)
+        except (OSError, RuntimeError) as error:
+            self.stop.fault = full_disk(error) or f"Cannot save in {self.cfg.OUTPUT_DIR}: {error}"
+            return
+        self._saved_iter, self._saved_at = self.iter, time.monotonic()
+        set_calibration_aside(Path(self.cfg.OUTPUT_DIR), self.cfg.PANOPTIC_COMP.FUSION.CALIBRATION)
+
+    def _describe_divergence(self) -> str:
+        checkpoint = last_checkpoint(Path(self.cfg.OUTPUT_DIR))
+        then = f"continue from {checkpoint} with --resume" if checkpoint else "start again"
+        return (
+            f"Training diverged at step {self.iter}: a loss or a weight is no longer finite.\n"
+            f"Lower SOLVER.BASE_LR (now {self.cfg.SOLVER.BASE_LR:g}) or set "
+            f"SOLVER.CLIP_GRADIENTS.ENABLED True, and {then}."
+        )
+
+    def build_hooks(self) -> list[Any]:
+        """Detectron2's, less its checkpointer: `_take_steps` saves."""
+        return [h for h in super().build_hooks() if not isinstance(h, hooks.PeriodicCheckpointer)]
 
     def after_train(self) -> None:
         # When the loop is left early, the hooks must not start an evaluation.
@@ -123,7 +191,10 @@ class Trainer(DefaultTrainer):
         return {**TrainerBase.state_dict(self), "stepper": self._trainer.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        TrainerBase.load_state_dict(self, state)
+        # The saved schedule has the old base rates. `train` moves the config's to the right step.
+        saved = state.get("hooks", {})
+        others = {name: kept for name, kept in saved.items() if "base_lrs" not in kept}
+        TrainerBase.load_state_dict(self, {**state, "hooks": others})
         self._trainer.load_state_dict(state["stepper"])
 
     @classmethod
@@ -137,30 +208,11 @@ class Trainer(DefaultTrainer):
 
     @classmethod
     def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> Any:
-        name, solver = cfg.PANOPTIC_COMP.OPTIMIZER, cfg.SOLVER
-        if name == "SGD":
-            return build_optimizer(cfg, model)
-        if name != "AdamW":
-            raise UserError(f'PANOPTIC_COMP.OPTIMIZER is "{name}". Choose SGD or AdamW.')
-        groups = get_default_optimizer_params(
-            model,
-            base_lr=solver.BASE_LR,
-            weight_decay_norm=solver.WEIGHT_DECAY_NORM,
-            bias_lr_factor=solver.BIAS_LR_FACTOR,
-            weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
-        )
-        adamw = maybe_add_gradient_clipping(cfg, torch.optim.AdamW)
-        return adamw(groups, solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, fused=True)
+        return build_optimizer(cfg, model)
 
     @classmethod
     def build_lr_scheduler(cls, cfg: CfgNode, optimizer: Any) -> Any:
-        """A run that is cut short must still get past its warm-up, or it would learn nothing."""
-        cfg = cfg.clone()
-        cfg.defrost()
-        solver = cfg.SOLVER
-        solver.WARMUP_ITERS = min(solver.WARMUP_ITERS, solver.MAX_ITER // 5)
-        solver.STEPS = tuple(sorted({step for step in solver.STEPS if step < solver.MAX_ITER}))
-        return super().build_lr_scheduler(cfg, optimizer)
+        return build_schedule(cfg, optimizer)
 
     @classmethod
     def build_train_loader(cls, cfg: CfgNode) -> Any:
@@ -170,8 +222,10 @@ class Trainer(DefaultTrainer):
         """The headline scores, for TensorBoard. All of them are in `results.json`."""
         if not self.is_evaluating:
             return {}
+        if self.iter < self.max_iter:
+            self._save()  # A signal then loses nothing, and need not wait for the evaluation.
+        self.stop.raise_if_any()
         with self.stop.between_steps():
-            self.stop.raise_if_any()
             results = evaluate_model(cfg, self.network)
         return {name: _scalars(scores) for name, scores in results.items()}
 
