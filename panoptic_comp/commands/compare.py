@@ -6,6 +6,7 @@ from pathlib import Path
 
 from panoptic_comp.commands.label_arguments import labels_of
 from panoptic_comp.commands.scoring_arguments import add_scoring, check_outputs
+from panoptic_comp.data.labels import require_photos
 from panoptic_comp.files import write_json
 from panoptic_comp.report.page import write_report
 from panoptic_comp.report.table import format_comparison
@@ -17,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("first", type=Path, metavar="A")
     parser.add_argument("second", type=Path, metavar="B")
     parser.add_argument(
-        "--gt", dest="truth", type=Path, metavar="GT.json", help="default: the runs' test set"
+        "--gt", dest="truth", type=Path, metavar="LABELS", help="default: the runs' test set"
     )
     add_scoring(parser)
 
@@ -27,7 +28,7 @@ def run(args: argparse.Namespace) -> None:
         truth = labels_of(args)
     else:
         truth = truth_of(args.first, args.second)
-        truth = replace(truth, images=args.images or truth.images)
+        truth = replace(truth, images=args.images or truth.images, instances=args.instances)
     check_outputs(args, truth, args.first, args.second)
     files, differences = compare_models(args.first, args.second, truth)
     results = [file.results for file in files]
@@ -36,5 +37,6 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         write_json(args.json, {"differences": differences, "A": results[0], "B": results[1]}, 1)
     if args.report:
+        require_photos(files[0].truth, truth)
         names = [str(args.first), str(args.second)]
         print(f"Report: {write_report(args.report, names, files, differences)}")

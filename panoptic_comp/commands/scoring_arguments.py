@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from panoptic_comp.commands.label_arguments import add_kinds
+from panoptic_comp.commands.label_arguments import add_kinds, add_split
 from panoptic_comp.data.labels import Source
 from panoptic_comp.errors import UserError
 from panoptic_comp.runs.saved_predictions import predictions_of
@@ -16,7 +16,8 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
     add("--instances", metavar="FILE", help="COCO instances, for AP")
     add("--json", metavar="FILE", help="save all the scores")
     add("--report", metavar="DIR", help="write report.html there")
-    add("--images", metavar="DIR", help="the photographs, for the report")
+    add("--images", metavar="DIR", help="the photographs, if not near the labels")
+    add_split(parser)
     add_kinds(parser)
 
 
@@ -24,5 +25,3 @@ def check_outputs(args: argparse.Namespace, truth: Source, *models: Path) -> Non
     inputs = [truth.labels, truth.instances, *map(predictions_of, models)]
     if args.json and args.json.resolve() in [path.resolve() for path in inputs if path]:
         raise UserError(f"--json would overwrite the input {args.json}. Choose another file.")
-    if args.report and not (truth.images and truth.images.is_dir()):
-        raise UserError("The report shows photographs. Give their folder with --images.")

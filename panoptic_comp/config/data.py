@@ -8,9 +8,14 @@ def add_data_keys(ours: CfgNode) -> None:
     ours.DATA = CfgNode()
     for split in ("TRAIN", "TEST"):
         files = ours.DATA[split] = CfgNode()
-        # A COCO panoptic or instances file, or a Cityscapes folder such as gtFine/train.
+        # A file or folder in one of the formats of docs/label-formats.md.
         files.LABELS = ""
+        # The photographs, if not in one of the usual places.
         files.IMAGES = ""
+        # Of LABELS that have several splits. By default TRAIN is "train", and TEST is "val".
+        files.SPLIT = ""
+        # A text file with the names of the only images to use. A relative path is in OUTPUT_DIR.
+        files.SUBSET = ""
         # The label PNGs, if not in the folder named like the JSON file or where COCO keeps them.
         files.MASKS = ""
         # A COCO instances file beside panoptic labels. TEST measures AP against it, and not
@@ -21,6 +26,8 @@ def add_data_keys(ours: CfgNode) -> None:
     # Class names, overruling LABELS. When only one kind is named, the rest are of the other.
     ours.DATA.THINGS = []
     ours.DATA.STUFF = []
+    # "crowds" or "objects": what `iscrowd` marks in an instances file that does not show it.
+    ours.DATA.ISCROWD = ""
     # True if stuff was labelled in only some images. The others then give no semantic loss,
     # since they would teach that every pixel is a thing.
     ours.DATA.PARTIAL_STUFF = False

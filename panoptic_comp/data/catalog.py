@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -11,52 +11,83 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
 from panoptic_comp.data.coco_json import ThingStuffNames
-from panoptic_comp.data.dataset import Record
-from panoptic_comp.data.labels import Source, read_instances
+from panoptic_comp.data.dataset import Dataset, Record
+from panoptic_comp.data.instances_file import read_instances_file
+from panoptic_comp.data.labels import Source, read_instances, require_photos
 from panoptic_comp.errors import UserError
 from panoptic_comp.structures import Categories
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Registered:
+    """A dataset's files, which are parsed once however often training asks for them."""
+
+    source: Source
+    dataset: Dataset
+
+    @cached_property
+    def instances_file(self) -> Dataset | None:
+        path = self.source.instances
+        return path and read_instances_file(path, self.dataset.categories, self.source.iscrowd)
+
+    def __deepcopy__(self, memo: object) -> "Registered":
+        """Detectron2's tools copy a dataset's metadata, and must not copy its records with it."""
+        return self
 
 
 def register_dataset(
     name: str,
     labels: str | Path,
-    images: str | Path,
+    images: str | Path | None = None,
     masks: str | Path | None = None,
     instances: str | Path | None = None,
     *,
     things: Sequence[str] = (),
     stuff: Sequence[str] = (),
+    split: str = "",
+    iscrowd: str = "",
 ) -> None:
     """Make a dataset available as `name`, in place of any other of that name.
 
     Args:
-        labels: a COCO panoptic or instances file, or a Cityscapes folder such as `gtFine/train`.
-        images: the folder that the labels' file names start from.
+        labels: a COCO panoptic or instances file, a YOLO `data.yaml`, a folder of labelme files,
+            an export's whole folder, or a Cityscapes folder such as `gtFine/train`.
+        images: the folder that the labels' file names start from, if not in a usual place.
         masks: the label PNGs, if not in the folder named like `labels` or where COCO keeps them.
         instances: a COCO instances file beside panoptic labels, for AP and for uncut masks.
         things, stuff: class names. When only one kind is named, the rest are of the other.
+        split: "train", "val" or "test", of labels that have several.
+        iscrowd: "crowds" or "objects", for an instances file that does not show what it marks.
     """
-    labels, images = Path(labels).absolute(), Path(images).absolute()
-    masks, instances = (Path(path).absolute() if path else None for path in (masks, instances))
-    for path in (labels, images, instances):
+    images, masks, instances = (absolute(p) if p else None for p in (images, masks, instances))
+    kinds = ThingStuffNames(things, stuff)
+    source = Source(absolute(labels), images, masks, instances, kinds, split, iscrowd=iscrowd)
+    register_source(name, source)
+
+
+def absolute(path: str | Path) -> Path:
+    return Path(path).expanduser().absolute()
+
+
+def register_source(name: str, source: Source) -> None:
+    for path in (source.labels, source.images, source.instances):
         if path and not path.exists():
             raise UserError(f"{path} does not exist. Check the paths of the dataset.")
-    source = Source(labels, images, masks, instances, ThingStuffNames(things, stuff))
-    categories, masks = source.describe()
-    register_source(name, replace(source, masks=masks), categories)
+    dataset = source.read()
+    require_photos(dataset, source)
+    register_read(name, Registered(source, dataset))
 
 
-def register_source(
-    name: str, source: Source, categories: Categories, merged_things: bool = False
-) -> None:
-    metadata = register_classes(name, categories, merged_things)
-    metadata.set(panoptic_comp=(source, categories), image_root=str(source.images))
-    if source.masks:
-        metadata.set(panoptic_json=str(source.labels), panoptic_root=str(source.masks))
+def register_read(name: str, files: Registered, merged_things: bool = False) -> None:
+    source, dataset = files.source, files.dataset
+    metadata = register_classes(name, dataset.categories, merged_things)
+    metadata.set(panoptic_comp=files, image_root=str(dataset.images))
+    if dataset.masks and source.labels.is_file():
+        metadata.set(panoptic_json=str(source.labels), panoptic_root=str(dataset.masks))
     if source.instances:
         metadata.set(json_file=str(source.instances))
     DatasetCatalog.pop(name, None)
-    DatasetCatalog.register(name, partial(_dataset_dicts, source))
+    DatasetCatalog.register(name, partial(_dataset_dicts, dataset))
 
 
 def register_classes(name: str, categories: Categories, merged_things: bool) -> Any:
@@ -88,6 +119,11 @@ def is_ours(name: str) -> bool:
 
 
 def find_dataset(name: str) -> tuple[Source, Categories]:
+    files = find_registered(name)
+    return files.source, files.dataset.categories
+
+
+def find_registered(name: str) -> Registered:
     """A dataset that `register_dataset` was given, or a built-in one, which it registers."""
     if not is_ours(name):
         builtin = builtin_files()
@@ -105,8 +141,7 @@ def find_dataset(name: str) -> tuple[Source, Categories]:
                 "DETECTRON2_DATASETS (by default ./datasets). For your own data, set "
                 "PANOPTIC_COMP.DATA.TRAIN.LABELS and .IMAGES, and likewise TEST."
             ) from error
-    source, categories = MetadataCatalog.get(name).panoptic_comp
-    return source, categories
+    return MetadataCatalog.get(name).panoptic_comp
 
 
 def builtin_files() -> dict[str, tuple[Any, ...]]:
@@ -136,8 +171,7 @@ def builtin_files() -> dict[str, tuple[Any, ...]]:
     return files
 
 
-def _dataset_dicts(source: Source) -> list[Record]:
-    dataset = source.read()
+def _dataset_dicts(dataset: Dataset) -> list[Record]:
     return [
         {**record, "annotations": _Annotations(record, dataset.categories.num_things)}
         for record in dataset.records

@@ -4,13 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import ExifTags
 from tqdm import tqdm
 
 from panoptic_comp.data.dataset import Dataset, Record
-from panoptic_comp.data.images import open_image
-from panoptic_comp.data.labels import Source, check_size, read_labelled_photo, read_panoptic
+from panoptic_comp.data.images import SIDEWAYS, open_image, orientation_of
+from panoptic_comp.data.labels import (
+    Source,
+    check_size,
+    has_uncut_masks,
+    read_labelled_photo,
+    read_panoptic,
+    require_photos,
+)
 from panoptic_comp.data.problems import Problems
+from panoptic_comp.data.shapes import Layer, shapes_of
 from panoptic_comp.errors import UserError
 from panoptic_comp.structures import Panoptic
 
@@ -28,6 +35,7 @@ class Findings:
 def check_everything(source: Source) -> Findings:
     problems = Problems(collect=True)
     dataset = source.read(problems)
+    require_photos(dataset, source)
     counts = np.zeros((len(dataset.categories), 3), dtype=np.int64)
     sound = []
     for record in tqdm(dataset.records, "Checking", unit="image"):
@@ -75,9 +83,9 @@ def _check_headers(record: Record) -> None:
 
 def _note_doubtful_rotation(record: Record, problems: Problems) -> None:
     with open_image(record["file_name"]) as photo:
-        orientation = photo.getexif().get(ExifTags.Base.Orientation, 1)
+        orientation = orientation_of(photo)
     is_square = record["height"] == record["width"]
-    if orientation in (2, 3, 4) or (is_square and orientation in (5, 6, 7, 8)):
+    if orientation in (2, 3, 4) or (is_square and orientation in SIDEWAYS):
         problems.note(
             "It has an EXIF rotation, and the size does not tell which way it was labelled. The "
             "labels are taken as upright. If they are not, remove its EXIF orientation.",
@@ -87,9 +95,9 @@ def _note_doubtful_rotation(record: Record, problems: Problems) -> None:
 
 def _note_hidden_things(record: Record, panoptic: Panoptic, problems: Problems) -> None:
     seen = {segment.id for segment in panoptic.segments}
-    if any(
-        shape["isthing"] and shape["segmentation"] and not shape["iscrowd"] and number not in seen
-        for number, shape in enumerate(record.get("shapes", []), 1)
+    if has_uncut_masks(record) and any(
+        shape.is_thing and shape.layer == Layer.THING and number not in seen
+        for number, shape in enumerate(shapes_of(record), 1)
     ):
         problems.note(
             "An object is wholly covered by others, or lies outside the image, and is left out. "

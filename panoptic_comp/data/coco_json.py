@@ -1,15 +1,20 @@
 """What COCO's panoptic and instances files have in common: classes, images and their ids."""
 
+import re
+from array import array
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from panoptic_comp.data.images import check_listed_size, upright_size
+from panoptic_comp.data.photos import locate_photos, posix
 from panoptic_comp.data.problems import Problems
 from panoptic_comp.errors import UserError
 from panoptic_comp.structures import Categories
+from panoptic_comp.structures.categories import class_key
 
 Entry = Mapping[str, Any]
 
@@ -17,6 +22,8 @@ HOW_TO_NAME_KINDS = (
     "Name the thing classes with --things or PANOPTIC_COMP.DATA.THINGS, or the stuff classes "
     "with --stuff or PANOPTIC_COMP.DATA.STUFF."
 )
+# Cityscapes' own converter leaves out the city's folder, and puts "gtFine" into the name.
+_CITYSCAPES_NAME = re.compile(r"^(([^/_]+)_\d{6}_\d{6})_gtFine(_leftImg8bit\.png)$")
 
 
 @dataclass(frozen=True)
@@ -28,44 +35,65 @@ class ThingStuffNames:
 
     things: Sequence[str] = ()
     stuff: Sequence[str] = ()
+    # The classes of the model that the labels are for. A validation file may lack some of them.
+    model: Categories | None = field(default=None, compare=False)
 
     def __bool__(self) -> bool:
         return bool(self.things or self.stuff)
 
     def apply(self, entries: Sequence[Entry], path: Path) -> list[Entry]:
         """The categories, with `isthing` as named."""
-        names = [str(entry["name"]) for entry in entries]
+        names = [class_key(entry["name"]) for entry in entries]
+        known = {*names, *map(class_key, self.model.names if self.model else ())}
         for name in (*self.things, *self.stuff):
-            if name not in names:
+            if class_key(name) not in known:
                 raise UserError(
                     f'{path} has no class "{name}" to be a thing or stuff. Its classes are: '
                     f"{', '.join(names[:30])}."
                 )
             if name in self.things and name in self.stuff:
                 raise UserError(f'"{name}" is named both as a thing and as stuff. Choose one.')
-        return [
-            {**entry, "isthing": self._is_thing(name, entry.get("isthing"))}
-            for name, entry in zip(names, entries, strict=True)
-        ]
+        return [{**entry, "isthing": self._is_thing(entry)} for entry in entries]
 
-    def _is_thing(self, name: str, in_file: Any) -> Any:
-        if name in self.things or name in self.stuff:
-            return name in self.things
-        return in_file if bool(self.things) == bool(self.stuff) else not self.things
+    def names(self, name: str) -> bool:
+        return class_key(name) in map(class_key, (*self.things, *self.stuff))
+
+    def _is_thing(self, entry: Entry) -> Any:
+        if self.names(entry["name"]):
+            return class_key(entry["name"]) in map(class_key, self.things)
+        return entry.get("isthing") if bool(self.things) == bool(self.stuff) else not self.things
+
+
+def compact_entry(entry: dict[str, Any]) -> dict[str, Any]:
+    """A JSON object as it is parsed. As Python floats, COCO's polygons would take 1.5 GB more."""
+    if "category_id" not in entry:
+        return entry
+    try:
+        if isinstance(outline := entry.get("segmentation"), list):
+            entry["segmentation"] = [array("d", polygon) for polygon in outline]
+        if "bbox" in entry:
+            entry["bbox"] = array("d", entry["bbox"])
+    except (TypeError, OverflowError):
+        pass  # The reader copes with other nestings, or says what is wrong with them.
+    return entry
 
 
 @contextmanager
-def expecting_coco(where: object, form: str = "panoptic or instances") -> Iterator[None]:
+def expecting(where: object, form: str, fix: str) -> Iterator[None]:
     """A missing or mistyped field becomes a message about the file."""
     try:
         yield
     except UserError:
         raise
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
         cause = f"an entry has no {error}" if isinstance(error, KeyError) else str(error)
-        raise UserError(
-            f"{where} is not in COCO's {form} format: {cause}. Export it again as COCO JSON."
-        ) from error
+        raise UserError(f"{where} is not in {form} format: {cause}. {fix}") from error
+
+
+def expecting_coco(
+    where: object, form: str = "panoptic or instances"
+) -> AbstractContextManager[None]:
+    return expecting(where, f"COCO's {form}", "Export it again as COCO JSON.")
 
 
 def distinct_categories(entries: Sequence[Entry], path: Path) -> Categories:
@@ -76,9 +104,11 @@ def distinct_categories(entries: Sequence[Entry], path: Path) -> Categories:
     return categories
 
 
-def class_index(entry: Entry, categories: Categories, where: str) -> int:
-    index = categories.index_of_id.get(int(entry["category_id"]))
-    if index is None:
+def class_index(entry: Entry, categories: Categories, where: str, implicit: bool = False) -> int:
+    """Only with `implicit` may the entry be of a class that was added to the file's own."""
+    id_ = int(entry["category_id"])
+    index = categories.index_of_id.get(id_)
+    if index is None or (id_ in categories.implicit_ids and not implicit):
         raise UserError(
             f"{where}: category_id {entry['category_id']} is not among the categories. "
             "Correct it, or add the category."
@@ -95,49 +125,55 @@ def image_key(image_id: Any) -> str:
     return str(int(image_id) if isinstance(image_id, float) and image_id % 1 == 0 else image_id)
 
 
-def posix(name: str) -> str:
-    return name.replace("\\", "/")
+def image_name(image: Entry) -> str:
+    name = posix(image["file_name"])
+    return _CITYSCAPES_NAME.sub(r"\2/\1\3", name)
 
 
-def annotated_images(
-    content: Entry, annotated: Collection[str], path: Path, folder: Path | None, problems: Problems
-) -> dict[str, dict[str, Any]]:
-    """The start of each annotated image's record, by image key. Its size may be missing."""
+def listed_images(
+    content: Entry, annotated: Collection[str], path: Path, problems: Problems
+) -> dict[str, Entry]:
+    """By image key. `annotated` are the keys that the annotations use."""
     images: dict[str, Entry] = {}
     for image in content["images"]:
         with problems.caught():
             if images.setdefault(image_key(image["id"]), image) != image:
                 raise UserError(f"{path} has two images with id {image['id']}. Renumber one.")
     for key in annotated:
-        with problems.caught():
-            if key not in images:
-                raise UserError(
-                    f'{path} annotates image {key}, which is not among its "images". '
-                    "Add the image, or remove the annotation."
-                )
-    names = {key: posix(image["file_name"]) for key, image in images.items()}
-    problems.note(
-        "An image with no annotation is left out.",
-        [name for key, name in names.items() if key not in annotated],
-    )
-    names = {key: name for key, name in names.items() if key in annotated}
-    skipped = _foreign_parts(list(names.values()), folder) if folder else 0
+        if key not in images:
+            problems.error(
+                f'{path} annotates image {key}, which is not among its "images". '
+                "Add the image, or remove the annotation."
+            )
+    return images
+
+
+def image_records(
+    images: Mapping[str, Entry],
+    path: Path,
+    folder: Path | None,
+    problems: Problems,
+    masks: Path | None = None,
+) -> tuple[Path | None, dict[str, dict[str, Any]]]:
+    """The photographs' folder, and the start of each image's record. Its size may be missing."""
+    names = list(map(image_name, images.values()))
+    folder, files = locate_photos(names, path, folder, masks)
     records = {}
-    for key, name in names.items():
-        local = Path(*PurePosixPath(name).parts[skipped:]) if skipped else name
-        records[key] = {"image_id": images[key]["id"], "name": name}
-        records[key]["file_name"] = str((folder or Path()) / local)
-        if images[key].get("height") and images[key].get("width"):
-            records[key] |= {side: int(images[key][side]) for side in ("height", "width")}
-    return records
+    for (key, image), name, file in zip(images.items(), names, files, strict=True):
+        with problems.caught():
+            record = {"image_id": image["id"], "name": name, "file_name": file}
+            if image.get("height") and image.get("width"):
+                record |= {side: int(float(image[side])) for side in ("height", "width")}
+                check_listed_size((record["height"], record["width"]), file, path)
+            records[key] = record
+    return folder, records
 
 
-def _foreign_parts(names: list[str], folder: Path) -> int:
-    """How many leading folders, shared by all the names, belong to the exporting tool's layout."""
-    paths = [PurePosixPath(name).parts for name in names]
-    for skipped in range(min(map(len, paths), default=0)):
-        if any(folder.joinpath(*parts[skipped:]).is_file() for parts in paths[:20]):
-            return skipped
-        if len({parts[skipped] for parts in paths}) > 1:
-            break
-    return 0
+def measure_if_unlisted(record: dict[str, Any], path: Path) -> None:
+    if "height" not in record:
+        if not Path(record["file_name"]).is_file():
+            raise UserError(
+                f'{path} gives no "width" and "height" for {record["name"]}, and the photograph '
+                "is not found. Add them, or give the photographs' folder."
+            )
+        record["height"], record["width"] = upright_size(record["file_name"])

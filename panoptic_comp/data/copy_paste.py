@@ -11,8 +11,9 @@ import cv2
 import numpy as np
 
 from panoptic_comp.data.dataset import Record
+from panoptic_comp.data.id_maps import tight_boxes
 from panoptic_comp.data.labels import read_labelled_photo, read_panoptic
-from panoptic_comp.data.masks import tight_boxes
+from panoptic_comp.data.shared_records import SharedRecords
 from panoptic_comp.structures import Segment
 
 # Smaller things are neither pasted nor aimed at. In pixels.
@@ -26,9 +27,11 @@ _MAX_ENLARGEMENT = 1.5
 _MIN_COVERED, _MIN_VISIBLE = 0.1, 0.4
 _TRIES = 10
 
+Donors = Sequence[Record] | SharedRecords
+
 
 @dataclass
-class Scene:
+class TrainingImage:
     """A training image with its labels."""
 
     image: np.ndarray  # (H, W, 3)
@@ -46,13 +49,13 @@ class _Donor(NamedTuple):
 
 @dataclass(frozen=True)
 class CopyPaste:
-    records: Sequence[Record]
+    records: Donors
     num_things: int
     probability: float = 0.5
     max_things: int = 3
     image_format: str = "RGB"
 
-    def __call__(self, scene: Scene) -> None:
+    def __call__(self, scene: TrainingImage) -> None:
         """Changes the scene in place."""
         if np.random.random() >= self.probability:
             return
@@ -81,7 +84,7 @@ class CopyPaste:
                     yield _Donor(photo[y0:y1, x0:x1], mask, segment.category)
 
 
-def _paste(scene: Scene, donor: _Donor, target: int, areas: np.ndarray) -> int:
+def _paste(scene: TrainingImage, donor: _Donor, target: int, areas: np.ndarray) -> int:
     """The area pasted: 0 if no position hides enough of `target`, and not too much of any thing.
 
     Args:

@@ -1,40 +1,54 @@
 """A COCO instances file beside panoptic labels, for the masks as they were drawn."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from panoptic_comp.data.coco_instances import read_labels
-from panoptic_comp.data.coco_json import ThingStuffNames, expecting_coco, image_key
+from panoptic_comp.data.class_matching import used_classes
+from panoptic_comp.data.coco_json import ThingStuffNames
 from panoptic_comp.data.dataset import Dataset, Record
-from panoptic_comp.data.problems import Problems
+from panoptic_comp.data.labels import Source, has_uncut_masks
+from panoptic_comp.data.pairing import pair_images
+from panoptic_comp.data.shapes import background_of
 from panoptic_comp.errors import UserError
-from panoptic_comp.files import read_json
+from panoptic_comp.structures import Categories
+
+_FIX = "Give the instances file of the same dataset."
 
 
-def with_uncut_masks(truth: Dataset, path: Path) -> Dataset:
-    """The dataset, with each image's record in the file as `uncut`. Classes are matched by name."""
-    content, things = read_json(path), truth.categories.names[: truth.categories.num_things]
-    keys = {image_key(record["image_id"]) for record in truth.records}
-    with expecting_coco(path):
-        absent = keys - {image_key(image["id"]) for image in content["images"]}
-        unnamed = set(things) - {str(entry["name"]) for entry in content["categories"]}
-        if absent or unnamed:
-            lack = f"image {min(absent)}" if absent else f'"{min(unnamed)}"'
-            raise UserError(f"{path} lacks {lack}. Give the instances file of the same dataset.")
-        # Collected, since an image without annotations needs no note here: it has no things.
-        problems = Problems(collect=True)
-        file = read_labels(content, path, None, ThingStuffNames(things), problems)
-    if problems.errors:
-        raise UserError(problems.errors[0])
+def read_instances_file(path: Path, categories: Categories, iscrowd: str = "") -> Dataset:
+    """Its things are those of `categories`."""
+    things = categories.names[: categories.num_things]
+    file = Source(path, kinds=ThingStuffNames(things, model=categories), iscrowd=iscrowd).read()
+    if not has_uncut_masks(file.records[0]):
+        raise UserError(f"{path} has only visible masks. {_FIX}")
+    return file
+
+
+def with_uncut_masks(truth: Dataset, path: Path, file: Dataset | None = None) -> Dataset:
+    """The dataset, with each image's record in the file as `uncut`. Classes are matched by name.
+
+    Args:
+        file: the `read_instances_file` of `path`, if it has been read.
+    """
+    file = file or read_instances_file(path, truth.categories)
     class_map = file.categories.indices_in(truth.categories)
-    by_key = {image_key(record["image_id"]): record for record in file.records}
+    own = truth.categories.names[: truth.categories.num_things]
+    lacking = [name for index, name in enumerate(own) if index not in class_map]
+    if lacking and any(
+        class_map[index] is None
+        for index in used_classes(file)
+        if index != background_of(file.categories)
+    ):
+        raise UserError(f'{path} lacks "{lacking[0]}". {_FIX}')
 
-    def uncut(record: Record) -> Record:
-        found = by_key.get(image_key(record["image_id"]), {**record, "shapes": []})
+    def with_uncut(record: Record, found: Record | None) -> Record:
+        if found is None:
+            raise UserError(f"{path} lacks image {record['image_id']}, {record['name']}. {_FIX}")
         if (found["height"], found["width"]) != (record["height"], record["width"]):
             raise UserError(
-                f"{path} lists {record['name']} in another size than the labels do. "
-                "Give the instances file of the same dataset."
+                f"{path} lists {record['name']} in another size than the labels. {_FIX}"
             )
-        return {**found, "class_map": class_map}
+        return {**record, "uncut": {**found, "class_map": class_map}}
 
-    return Dataset(truth.categories, [{**r, "uncut": uncut(r)} for r in truth.records])
+    partners = pair_images(truth.records, file.records, path, "image")
+    return replace(truth, records=list(map(with_uncut, truth.records, partners)))

@@ -12,11 +12,12 @@ from detectron2.structures import Boxes, Instances
 
 from panoptic_comp.config.data import trains_on_uncut_masks
 from panoptic_comp.config.model import merges_things, resizes_by_itself
-from panoptic_comp.data.copy_paste import CopyPaste, Scene
-from panoptic_comp.data.dataset import Record
+from panoptic_comp.data.copy_paste import CopyPaste, Donors, TrainingImage
+from panoptic_comp.data.dataset import BULKY_KEYS, Record
+from panoptic_comp.data.id_maps import tight_boxes
 from panoptic_comp.data.images import colors_to_ids, ids_to_colors
 from panoptic_comp.data.labels import read_labelled_photo, read_panoptic, read_uncut_masks
-from panoptic_comp.data.masks import SegmentMasks, tight_boxes
+from panoptic_comp.data.masks import SegmentMasks
 from panoptic_comp.structures import Segment
 
 
@@ -71,20 +72,23 @@ class PanopticMapper:
 
     @classmethod
     def from_config(
-        cls, cfg: CfgNode, is_train: bool = True, donors: Sequence[Record] = ()
+        cls, cfg: CfgNode, is_train: bool = True, donors: Donors = (), augmented: bool = True
     ) -> dict[str, Any]:
-        """Copy-paste takes its things from `donors`, and is off without them."""
+        """Copy-paste takes its things from `donors`, and is off without them.
+
+        Without `augmented`, a training image is only resized, as a test image is.
+        """
         num_things, paste = cfg.MODEL.ROI_HEADS.NUM_CLASSES, cfg.PANOPTIC_COMP.COPY_PASTE
         copy_paste = None
         if paste.PROBABILITY and len(donors):
             copy_paste = CopyPaste(
                 donors, num_things, paste.PROBABILITY, paste.MAX_THINGS, cfg.INPUT.FORMAT
             )
-        augmentations = build_augmentation(cfg, is_train)
+        augmentations = build_augmentation(cfg, is_train and augmented)
         augmentations[0] = AtLeastOnePixel(augmentations[0])
         if resizes_by_itself(cfg) and not is_train:
             augmentations = []
-        if is_train and cfg.INPUT.CROP.ENABLED:
+        if is_train and augmented and cfg.INPUT.CROP.ENABLED:
             augmentations.insert(0, T.RandomCrop(cfg.INPUT.CROP.TYPE, cfg.INPUT.CROP.SIZE))
         return {
             "is_train": is_train,
@@ -101,14 +105,16 @@ class PanopticMapper:
 
     def __call__(self, record: Record) -> dict[str, Any]:
         image, transform = self.prepare(read_labelled_photo(record))
-        inputs = {key: value for key, value in record.items() if key != "annotations"}
+        # A test image keeps its labels, which the scores need.
+        left_out = BULKY_KEYS if self.is_train else ("annotations",)
+        inputs = {key: value for key, value in record.items() if key not in left_out}
         inputs["image"] = image
         if self.is_train:
             panoptic = read_panoptic(record)
             # As colours, since only uint8 maps are resized with their pixel centres aligned.
             ids = colors_to_ids(transform.apply_segmentation(ids_to_colors(panoptic.ids)))
             pixels = image.numpy().transpose(1, 2, 0)  # the same memory
-            scene = Scene(pixels, panoptic.positions(ids), list(panoptic.segments))
+            scene = TrainingImage(pixels, panoptic.positions(ids), list(panoptic.segments))
             if self.copy_paste:
                 self.copy_paste(scene)
             inputs["instances"] = self._instances(scene.places, scene.segments)
@@ -143,7 +149,7 @@ class PanopticMapper:
             ),
         )
 
-    def _depth_pairs(self, scene: Scene) -> Instances:
+    def _depth_pairs(self, scene: TrainingImage) -> Instances:
         things = self._instances(scene.places, scene.segments)
         is_paired = [place in scene.whole_masks for place in things.gt_masks.ids.tolist()]
         things = things[torch.tensor(is_paired, dtype=torch.bool)]

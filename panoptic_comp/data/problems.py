@@ -28,6 +28,10 @@ class Problems:
                 raise
             self.errors.append(str(error))
 
+    def error(self, message: str) -> None:
+        with self.caught():
+            raise UserError(message)
+
     def note(self, message: str, examples: list[str]) -> None:
         """Something that was handled in a way the user may not expect, in each example."""
         if self.collect:

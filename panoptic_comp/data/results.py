@@ -8,14 +8,17 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from panoptic_comp.data.coco_json import Entry, class_index, expecting_coco, image_key
+from panoptic_comp.data.coco_json import Entry, class_index, expecting_coco, image_key, image_name
 from panoptic_comp.data.dataset import Record
 from panoptic_comp.data.images import distinct_ids, open_image
 from panoptic_comp.data.labels import check_size
 from panoptic_comp.data.outlines import read_outline, to_rle
+from panoptic_comp.data.pairing import pair_images
+from panoptic_comp.data.photos import FileFinder
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import read_json
 from panoptic_comp.structures import Categories
+from panoptic_comp.structures.categories import class_key
 
 # How the values of semantic PNGs stand for classes.
 NUMBERINGS = ("ids", "indices", "stuff")
@@ -29,16 +32,42 @@ class MaskResults:
         self.path = path
         self.categories = categories
         self.by_image: dict[str, list[Entry]] = defaultdict(list)
+        self._images: list[Record] = []  # as the file names them, if it does
         content = read_json(path)
         with expecting_coco(path, "results"):
             is_dataset = isinstance(content, dict)
             if is_dataset:
                 self._check_ids(content.get("categories") or [])
-            for entry in content["annotations"] if is_dataset else content:
+                self._images = [
+                    {"image_id": image["id"], "name": image_name(image)}
+                    for image in content.get("images") or []
+                    if image.get("file_name")
+                ]
+            entries = content["annotations"] if is_dataset else content
+            # Among things, the added background's id is more likely a class counted from 1.
+            things = categories.ids[: categories.num_things]
+            self._may_use_background = (is_dataset and bool(content.get("categories"))) or not any(
+                int(entry["category_id"]) in things for entry in entries
+            )
+            for entry in entries:
                 self._check(entry)
                 self.by_image[image_key(entry["image_id"])].append(entry)
 
     def check_images(self, records: Sequence[Record], may_have_more: bool) -> None:
+        """Where the file names its images, its results follow those names and not their ids."""
+        if self._images:
+            partners = pair_images(records, self._images, self.path, "image")
+            new_keys = {
+                image_key(partner["image_id"]): image_key(record["image_id"])
+                for record, partner in zip(records, partners, strict=True)
+                if partner
+            }
+            names = {image_key(i["image_id"]): f"named {i['name']}" for i in self._images}
+            self.by_image = {
+                new_keys.get(key, names.get(key, key)): found
+                for key, found in self.by_image.items()
+            }
+            self._images = []
         unknown = self.by_image.keys() - {image_key(record["image_id"]) for record in records}
         if unknown and (len(unknown) == len(self.by_image) or not may_have_more):
             raise UserError(
@@ -54,20 +83,24 @@ class MaskResults:
                 outline = read_outline(entry, size, where)
             if outline:
                 mask = coco_mask.decode(to_rle(outline, size)).view(bool)
-                yield mask, class_index(entry, self.categories, where), float(entry.get("score", 1))
+                yield mask, self._class(entry, where), float(entry.get("score", 1))
+
+    def _class(self, entry: Entry, where: str) -> int:
+        return class_index(entry, self.categories, where, self._may_use_background)
 
     def _check(self, entry: Entry) -> None:
         where = f"{self.path}, image {entry['image_id']}"
         if "segmentation" not in entry:
             raise UserError(f'{where}: a result has no "segmentation". Give the file with masks.')
-        is_thing = self.categories.is_thing(class_index(entry, self.categories, where))
+        is_thing = self.categories.is_thing(self._class(entry, where))
         if is_thing and not 0 <= float(entry.get("score", math.nan)) <= 1:
             raise UserError(f'{where}: a thing needs a "score" between 0 and 1.')
 
     def _check_ids(self, entries: Sequence[Entry]) -> None:
         names = dict(zip(self.categories.ids, self.categories.names, strict=True))
         for entry in entries:
-            if (name := names.get(int(entry["id"]), str(entry["name"]))) != str(entry["name"]):
+            name = names.get(int(entry["id"]), entry["name"])
+            if class_key(name) != class_key(entry["name"]):
                 raise UserError(
                     f'Category {entry["id"]} is "{entry["name"]}" in {self.path}, and "{name}" in '
                     "the dataset. Use the files that belong together."
@@ -80,6 +113,7 @@ class SemanticPNGs:
     def __init__(self, folder: Path, categories: Categories, numbering: str = "ids") -> None:
         self.folder = folder
         self.numbering = numbering
+        self._finder = FileFinder()
         # 0 and 255 are the usual marks for no class, unless they are one.
         self.index_of_value = {0: UNLABELLED, 255: UNLABELLED} | {
             "ids": categories.index_of_id,
@@ -89,7 +123,8 @@ class SemanticPNGs:
 
     def path(self, record: Record) -> Path:
         name = PurePosixPath(record["name"]).with_suffix(".png")
-        return self.folder / (name if (self.folder / name).is_file() else name.name)
+        found = (self._finder.find(self.folder, tried) for tried in (str(name), name.name))
+        return next(filter(None, found), self.folder / name.name)
 
     def check_images(self, records: Sequence[Record]) -> None:
         owners: dict[Path, str] = {}

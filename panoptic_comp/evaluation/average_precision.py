@@ -10,8 +10,7 @@ from pycocotools.cocoeval import COCOeval
 
 from panoptic_comp.data.coco_json import image_key
 from panoptic_comp.data.dataset import Dataset
-from panoptic_comp.data.masks import coco_annotation
-from panoptic_comp.fusion.instances import pasted_instances
+from panoptic_comp.data.id_maps import coco_annotation
 from panoptic_comp.structures import Evidence
 
 # COCO annotations with model indices for classes, by image key.
@@ -20,6 +19,8 @@ ByImage = Mapping[str, list[dict[str, Any]]]
 
 def detections_of(evidence: Evidence) -> list[dict[str, Any]]:
     """As COCO results. One mask is pasted at a time, so large images take little memory."""
+    from panoptic_comp.fusion.instances import pasted_instances  # It needs torch.
+
     results = []
     for row in range(len(evidence.scores)):
         found = pasted_instances(evidence.select(slice(row, row + 1)), evidence.original_size)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from tqdm import trange
+from tqdm import tqdm
 
+from panoptic_comp.evaluation.bootstrap import RESAMPLES as RESAMPLES
+from panoptic_comp.evaluation.bootstrap import interval, resampled_weights
 from panoptic_comp.evaluation.image_scores import DatasetScores
 from panoptic_comp.evaluation.quality import class_recalls, group_scores
 
-RESAMPLES = 1000
 # With fewer images, resampling them says too little about the noise.
 _MIN_IMAGES = 10
 
@@ -20,12 +21,10 @@ def compare(first: DatasetScores, second: DatasetScores) -> dict[str, Any]:
     """Each figure of both models, and the second's less the first's with its 95% interval."""
     count = len(first.images)
     observed = dict(_figures(first, second, first.once_each()))
-    rng = np.random.default_rng(0)
     resampled = np.array(
         [
             [pair for _, pair in _figures(first, second, weights)]
-            for _ in trange(RESAMPLES, desc="Resampling", unit="draw")
-            for weights in [np.bincount(rng.integers(count, size=count), minlength=count)]
+            for weights in tqdm(resampled_weights(count), "Resampling", unit="draw")
         ],
         dtype=float,  # None becomes NaN
     )
@@ -33,7 +32,7 @@ def compare(first: DatasetScores, second: DatasetScores) -> dict[str, Any]:
     differences = (resampled[..., 1] - resampled[..., 0]).T
     for ((section, row), (a, b)), draws in zip(observed.items(), differences, strict=True):
         if a is not None and b is not None:
-            low, high = np.nanpercentile(draws, [2.5, 97.5]).tolist()
+            low, high = interval(draws)
             results.setdefault(section, {})[row] = {
                 **{"A": a, "B": b, "difference": b - a, "low": low, "high": high},
                 "within_noise": low <= 0 <= high or count < _MIN_IMAGES,

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from panoptic_comp.data.masks import tight_boxes
+from panoptic_comp.data.id_maps import tight_boxes
 from panoptic_comp.evaluation.matching import Matching, match
 from panoptic_comp.evaluation.occlusion import FOUND, describe_things, groups
 from panoptic_comp.evaluation.quality import count_image
@@ -32,8 +32,10 @@ class ImageScore:
     false_things: np.ndarray  # of FALSE_THING
 
 
-def score_image(truth: Panoptic, prediction: Panoptic, categories: Categories) -> ImageScore:
-    matching = match(truth, prediction)
+def score_image(
+    truth: Panoptic, prediction: Panoptic, categories: Categories, matching: Matching | None = None
+) -> ImageScore:
+    matching = matching or match(truth, prediction)
     counts = count_image(truth, prediction, matching, categories)
     classes = np.flatnonzero(counts.any(1))
     return ImageScore(

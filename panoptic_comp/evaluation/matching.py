@@ -19,8 +19,12 @@ class Matching:
     false_positives: list[int]
 
 
-def match(truth: Panoptic, prediction: Panoptic) -> Matching:
-    """Segments of one class match above IoU 0.5, not counting pixels that are void in the truth."""
+def match(truth: Panoptic, prediction: Panoptic, absent: int = 0) -> Matching:
+    """Segments of one class match above IoU 0.5, not counting pixels that are void in the truth.
+
+    Args:
+        absent: the classes below this index are known not to occur, so void does not excuse them.
+    """
     overlaps = _count_overlaps(truth, prediction)
     shared, on_void = overlaps[1:, 1:], overlaps[0, 1:]
     true_areas, predicted_areas = overlaps[1:].sum(1), overlaps[:, 1:].sum(0)
@@ -36,6 +40,8 @@ def match(truth: Panoptic, prediction: Panoptic) -> Matching:
     crowds = {segment.category: i for i, segment in enumerate(truth.segments) if segment.is_crowd}
 
     def is_excused(predicted: int) -> bool:
+        if prediction.segments[predicted].category < absent:
+            return False
         crowd = crowds.get(prediction.segments[predicted].category)
         on_crowd = 0 if crowd is None else shared[crowd, predicted]
         return bool(2 * (on_void[predicted] + on_crowd) > predicted_areas[predicted])

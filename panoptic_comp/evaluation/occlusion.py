@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from panoptic_comp.data.masks import tight_boxes
+from panoptic_comp.data.id_maps import tight_boxes
 from panoptic_comp.evaluation.matching import Matching
 from panoptic_comp.structures import Panoptic
 

@@ -78,16 +78,16 @@ def _scores(counts: np.ndarray) -> dict[str, float | None]:
     weight = tp + (fp + fn) / 2
     occurs = weight > 0
     return {
-        "PQ": _mean_percent(iou_sum[occurs] / weight[occurs]),
-        "SQ": _mean_percent(iou_sum[occurs] / tp[occurs].clip(min=1)),
-        "RQ": _mean_percent(tp[occurs] / weight[occurs]),
+        "PQ": mean_percent(iou_sum[occurs] / weight[occurs]),
+        "SQ": mean_percent(iou_sum[occurs] / tp[occurs].clip(min=1)),
+        "RQ": mean_percent(tp[occurs] / weight[occurs]),
         "TP": int(tp.sum()),
         "FP": int(fp.sum()),
         "FN": int(fn.sum()),
         "recall": float(100 * tp.sum() / (tp + fn).sum()) if (tp + fn).any() else None,
-        "mIoU": _mean_percent(both[either > 0] / either[either > 0]),
+        "mIoU": mean_percent(both[either > 0] / either[either > 0]),
     }
 
 
-def _mean_percent(values: np.ndarray) -> float | None:
+def mean_percent(values: np.ndarray) -> float | None:
     return float(100 * values.mean()) if len(values) else None

@@ -1,8 +1,7 @@
 """Scoring a COCO panoptic result file, from any model."""
 
 import signal
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -10,14 +9,17 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import cv2
-import torch
 from tqdm import tqdm
 
-from panoptic_comp.data.coco_json import image_key
-from panoptic_comp.data.coco_panoptic import read_predictions
+from panoptic_comp.data.class_matching import mapped, with_joined_classes
+from panoptic_comp.data.cores import usable_cores
 from panoptic_comp.data.dataset import Dataset, Record
-from panoptic_comp.data.labels import Source, read_panoptic, with_classes
-from panoptic_comp.data.masks import visible_instances
+from panoptic_comp.data.formats import LabelPath
+from panoptic_comp.data.formats.coco_panoptic import own_categories, read_predictions
+from panoptic_comp.data.id_maps import visible_instances
+from panoptic_comp.data.instances_file import read_instances_file, with_uncut_masks
+from panoptic_comp.data.labels import Source, read_panoptic
+from panoptic_comp.data.pairing import pair_images
 from panoptic_comp.errors import UserError
 from panoptic_comp.evaluation.image_scores import DatasetScores
 from panoptic_comp.evaluation.scorer import ScoredImages, Scorer
@@ -41,38 +43,57 @@ def score_file(
     source: Source, prediction_path: Path, prediction_masks: Path | None = None
 ) -> ScoredFile:
     """The results include AP if every predicted thing has a score."""
-    scorer = Scorer(source.read(), source.instances)
-    truth = scorer.truth
-    predicted = read_predictions(prediction_path, truth.categories, prediction_masks)
-    is_scored = [
-        "score" in segment
-        for record in predicted.records
-        for segment in record["segments_info"]
-        if segment["isthing"]
+    return score_files(source, [prediction_path], prediction_masks)[0]
+
+
+def score_files(
+    source: Source, paths: Sequence[Path], prediction_masks: Path | None = None
+) -> list[ScoredFile]:
+    """All are scored in the same classes: the truth's, and any others that one of them predicts."""
+    files = list(map(LabelPath, paths))
+    labels = source.for_model(own_categories(files[0])).read()
+    results = [read_predictions(file, labels.categories, prediction_masks) for file in files]
+    truth, class_maps = with_joined_classes(
+        labels, results, list(map(str, paths)), str(source.labels)
+    )
+    if source.instances:
+        file = read_instances_file(source.instances, labels.categories, source.iscrowd)
+        truth = with_uncut_masks(truth, source.instances, file)
+    return [
+        _score_predictions(truth, mapped(predicted, truth.categories, class_map).records, path)
+        for predicted, class_map, path in zip(results, class_maps, paths, strict=True)
     ]
-    has_scores = bool(is_scored) and all(is_scored)
-    predicted = with_classes(predicted, truth.categories, str(prediction_path), str(source.labels))
-    partners = _partners(truth.records, predicted.records, prediction_path)
+
+
+def _score_predictions(truth: Dataset, predicted: list[Record], path: Path) -> ScoredFile:
+    scorer = Scorer(truth)
+    truth = scorer.truth
+    things = [s for record in predicted for s in record["segments_info"] if s["isthing"]]
+    has_scores = bool(things) and all("score" in segment for segment in things)
+    is_amodal = any("amodal_mask" in segment or "hidden_by" in segment for segment in things)
+    partners = _partners(truth.records, predicted, path)
     pairs = list(zip(truth.records, partners, strict=True))
+    score = partial(_score, truth.categories, has_scores, is_amodal)
     with tqdm(desc="Scoring", total=len(pairs), unit="image") as progress:
-        for scored in _on_all_cores(partial(_score, truth.categories, has_scores), pairs):
+        for scored in _on_all_cores(score, pairs):
             scorer.absorb(scored)
             progress.update(len(scored.images))
     return ScoredFile(truth, partners, scorer.dataset_scores(), scorer.results())
 
 
-def _score(categories: Categories, has_scores: bool, pairs: Pairs) -> ScoredImages:
+def _score(categories: Categories, has_scores: bool, is_amodal: bool, pairs: Pairs) -> ScoredImages:
     scorer = Scorer(Dataset(categories, []))
     for record, partner in pairs:
         prediction = read_panoptic(partner)
         things = visible_instances(prediction, categories.num_things) if has_scores else None
-        scorer.add(record, prediction, things)
+        completions = {entry["id"]: entry for entry in partner["segments_info"]}
+        scorer.add(record, prediction, things, completions if is_amodal else None)
     return scorer.scored
 
 
 def _on_all_cores(score: Callable[[Pairs], ScoredImages], pairs: Pairs) -> Iterator[ScoredImages]:
     batches = [pairs[start : start + _BATCH] for start in range(0, len(pairs), _BATCH)]
-    processes = min(torch.get_num_threads(), len(batches))
+    processes = min(usable_cores(), len(batches))
     if processes < 2:
         yield from map(score, batches)
         return
@@ -82,45 +103,28 @@ def _on_all_cores(score: Callable[[Pairs], ScoredImages], pairs: Pairs) -> Itera
 
 def _start_worker() -> None:
     cv2.setNumThreads(0)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process to handle
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process to handle.
 
 
 def _partners(truth: list[Record], predicted: list[Record], path: Path) -> list[Record]:
-    """Each image's prediction: by id or, where the ids are file names, by name."""
-    if all(record["image_id"] == record["name"] for record in predicted):
-        found = _by_name(truth, predicted)
-    else:
-        by_id = {image_key(record["image_id"]): [record] for record in predicted}
-        found = [by_id.get(image_key(record["image_id"]), []) for record in truth]
-    owners: dict[int, str] = {}
-    for record, candidates in zip(truth, found, strict=True):
-        name = record["name"]
-        if not candidates:
+    if not any(record["name"] for record in predicted):
+        predicted = _named_like_their_pngs(truth, predicted)
+    partners = []
+    for record, found in zip(truth, pair_images(truth, predicted, path, "prediction"), strict=True):
+        if found is None:
             raise UserError(
-                f"{path} has no prediction for {name} (image {record['image_id']}). "
+                f"{path} has no prediction for {record['name']} (image {record['image_id']}). "
                 "Predict every image of the ground truth."
             )
-        if len(candidates) > 1 or owners.setdefault(id(candidates[0]), name) != name:
-            raise UserError(
-                f"{path}: file names do not tell which prediction is for {name}. "
-                "Run predict on the folder that the ground truth's file names start from."
-            )
-    return [candidates[0] for candidates in found]
+        labelled_as = {key: record[key] for key in ("file_name", "height", "width")}
+        partners.append({**found, "labelled_as": labelled_as})
+    return partners
 
 
-def _by_name(truth: list[Record], predicted: list[Record]) -> list[list[Record]]:
-    """The same path or, since the two may start from different folders, one ending in the other."""
-    namesakes = defaultdict(list)
-    for record in predicted:
-        namesakes[PurePosixPath(record["name"]).name].append(record)
-    found = []
-    for record in truth:
-        wanted = PurePosixPath(record["name"])
-        paths = [(PurePosixPath(other["name"]), other) for other in namesakes[wanted.name]]
-        exact = [other for path, other in paths if path == wanted]
-        found.append(exact or [other for path, other in paths if _same_ending(path, wanted)])
-    return found
-
-
-def _same_ending(first: PurePosixPath, second: PurePosixPath) -> bool:
-    return all(a == b for a, b in zip(first.parts[::-1], second.parts[::-1], strict=False))
+def _named_like_their_pngs(truth: list[Record], predicted: list[Record]) -> list[Record]:
+    """For results that list no images. PNGs that are only numbered may count anything."""
+    names = [Path(record["pan_seg_file_name"]) for record in predicted]
+    wanted = {PurePosixPath(record["name"]).stem for record in truth}
+    if all(stem.isdecimal() for stem in wanted) or not wanted <= {name.stem for name in names}:
+        return predicted
+    return [{**record, "name": name.name} for record, name in zip(predicted, names, strict=True)]

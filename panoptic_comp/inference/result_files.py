@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from tqdm import tqdm
 
-from panoptic_comp.data.coco_instances import background_of
 from panoptic_comp.data.dataset import Dataset, Record
 from panoptic_comp.data.panoptic_writer import PanopticWriter
 from panoptic_comp.data.results import MaskResults, SemanticPNGs
+from panoptic_comp.data.shapes import background_of
 from panoptic_comp.errors import UserError
 from panoptic_comp.fusion.calibration_file import Calibration, read_calibration
 from panoptic_comp.fusion.collage import NO_STUFF, Collage, cut_out

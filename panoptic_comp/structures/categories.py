@@ -1,11 +1,13 @@
 """A dataset's classes, and the only conversion between its ids and a model's indices."""
 
 import colorsys
+import unicodedata
 import zlib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
 
 Color = tuple[int, int, int]
 
@@ -18,6 +20,8 @@ class Categories:
     ids: tuple[int, ...]
     colors: tuple[Color, ...]
     num_things: int
+    # The ids of classes that a reader added, such as the background, and that no file uses.
+    implicit_ids: tuple[int, ...] = field(default=(), compare=False, repr=False)
 
     @classmethod
     def from_coco(cls, entries: Iterable[Mapping[str, Any]]) -> "Categories":
@@ -51,21 +55,42 @@ class Categories:
     def index_of_id(self) -> dict[int, int]:
         return {id_: index for index, id_ in enumerate(self.ids)}
 
-    def indices_in(self, other: "Categories") -> list[int | None]:
+    def indices_in(self, other: "Categories", used: Collection[int] = ()) -> list[int | None]:
         """Each class's index in `other`, by name and kind; None where it has no such class.
 
-        Ids only tell apart classes of one name.
+        Of several classes with one name, those that `other`'s labels have `used` come first, and
+        then the one with the same id.
         """
+        own = list(self._keys())
         namesakes: dict[tuple[str, bool], list[int]] = {}
-        for index, name in enumerate(other.names):
-            namesakes.setdefault((name, other.is_thing(index)), []).append(index)
+        for index, key in enumerate(other._keys()):
+            namesakes.setdefault(key, []).append(index)
         indices: list[int | None] = []
-        for index, (name, id_) in enumerate(zip(self.names, self.ids, strict=True)):
-            found = namesakes.get((name, self.is_thing(index)), [])
+        for key, id_ in zip(own, self.ids, strict=True):
+            found = namesakes.get(key, [])
+            found = [index for index in found if index in used] or found
+            if len(found) > 1 and own.count(key) == 1 and other.ids[found[0]] == 0:
+                # Roboflow puts an unused parent at id 0, often named like its only child.
+                found = found[1:]
             if len(found) > 1:
-                found = [candidate for candidate in found if other.ids[candidate] == id_]
+                found = [index for index in found if other.ids[index] == id_]
             indices.append(found[0] if found else None)
         return indices
+
+    def joined(self, other: "Categories", indices: Iterable[int]) -> "Categories":
+        """These classes, and those of `other` at `indices` under new ids."""
+        entries = other.to_coco()
+        first_id = max(self.ids, default=0) + 1
+        added = [{**entries[index], "id": id_} for id_, index in enumerate(indices, first_id)]
+        return Categories.from_coco([*self.to_coco(), *added])
+
+    def _keys(self) -> Iterable[tuple[str, bool]]:
+        return ((class_key(name), self.is_thing(index)) for index, name in enumerate(self.names))
+
+
+def class_key(name: object) -> str:
+    """The same for names that differ by Unicode form, URL escapes or the spaces around them."""
+    return unicodedata.normalize("NFC", unquote(str(name))).strip()
 
 
 def _color(entry: Mapping[str, Any]) -> Color:

@@ -15,6 +15,7 @@ WITH_ORDERS = ["PANOPTIC_COMP.OCCLUSION.HEADS", ["SRM", "OCFusion"]]
 def draws(labels, *more, count=30):
     """The first image as it is, and with pastes."""
     cfg = tiny_config(labels, *ALWAYS, *more)
+    cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False
     records = training_records(cfg)
     pasting = PanopticMapper(cfg, donors=records)
     return PanopticMapper(cfg)(records[0]), [pasting(records[0]) for _ in range(count)]

@@ -1,7 +1,6 @@
 import json
 
 import pytest
-import torch
 
 from panoptic_comp import UserError
 from panoptic_comp.data.labels import Source
@@ -48,7 +47,7 @@ def test_several_processes_give_the_scores_and_the_errors_of_one(tmp_path, monke
     predictions = write_dataset(tmp_path / "predictions", [STREET, STREET, THINGS])
     alone = evaluate_files(truth, predictions)
     monkeypatch.setattr("panoptic_comp.evaluation.result_files._BATCH", 1)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr("panoptic_comp.evaluation.result_files.usable_cores", lambda: 2)
     assert evaluate_files(truth, predictions) == alone
     (predictions.parent / "labels/2.png").write_text("no picture")
     with pytest.raises(UserError, match=r"2\.png"):
