@@ -49,8 +49,11 @@ def test_an_instances_file_gives_masks_and_boxes_their_hidden_parts(tmp_path):
         assert things.gt_masks.tensor.sum((1, 2)).tolist() == [width * 32, 36 * 48]
         assert things.gt_boxes.area().tolist() == [width * 32, 36 * 48]
 
-    edit_json(tmp_path / "instances.json", lambda content: content["images"][0].update(id=9, file_name="other.jpg"))
+    edit_json(
+        tmp_path / "instances.json",
+        lambda content: content["images"][0].update(id=9, file_name="other.jpg"),
+    )
     with pytest.raises(UserError, match="lacks image 1"):
-        training_records(cfg)
+        training_records(tiny_config(labels, *whole))
     with pytest.raises(UserError, match="only visible masks"):
         training_records(tiny_config(labels, "PANOPTIC_COMP.DATA.UNCUT_MASKS", True))
