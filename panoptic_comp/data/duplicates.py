@@ -24,9 +24,9 @@ from panoptic_comp.data.images import open_image, photo_from_pil
 _SIDE = 96
 _RINGS, _ANGLES, _FREQUENCIES = 16, 128, 32
 # Two views show one photograph if their samples correlate this well in some pose.
-_MIN_CORRELATION = 0.9
-# A view is compared with at most this many others, whose outlines are at least this alike.
-_NEIGHBOURS, _MIN_LIKENESS = 8, 0.8
+_MIN_CORRELATION = 0.8
+# A view is compared with at most this many others, whose strengths are at least this alike.
+_NEIGHBOURS, _MIN_LIKENESS = 8, 0.7
 # Roboflow names the augmented copies of "a.jpg" like "a_jpg.rf.0123abcd.jpg".
 _ROBOFLOW_NAME = re.compile(r"(.+)\.rf\.[0-9a-zA-Z]+")
 
@@ -113,7 +113,7 @@ def _candidates(spectra: np.ndarray, owners: np.ndarray) -> Iterator[tuple[np.nd
 
 
 def _pose_free(spectra: np.ndarray) -> np.ndarray:
-    """(N, 128), of unit length: how the low frequencies' strengths depart from the usual pattern."""
+    """(N, 128), of unit length: how the low frequencies' strengths depart from their means."""
     strengths = np.abs(spectra[:, ::2, :16])
     strengths -= strengths.mean(1, keepdims=True)
     strengths -= strengths.mean(2, keepdims=True)

@@ -49,10 +49,12 @@ def test_an_instances_file_gives_masks_and_boxes_their_hidden_parts(tmp_path):
         assert things.gt_masks.tensor.sum((1, 2)).tolist() == [width * 32, 36 * 48]
         assert things.gt_boxes.area().tolist() == [width * 32, 36 * 48]
 
-    edit_json(
-        tmp_path / "instances.json",
-        lambda content: content["images"][0].update(id=9, file_name="other.jpg"),
-    )
+    def replace_the_image(content):
+        content["images"][0].update(id=9, file_name="other.jpg")
+        for entry in content["annotations"]:
+            entry["image_id"] = 9
+
+    edit_json(tmp_path / "instances.json", replace_the_image)
     with pytest.raises(UserError, match="lacks image 1"):
         training_records(tiny_config(labels, *whole))
     with pytest.raises(UserError, match="only visible masks"):
