@@ -56,12 +56,18 @@ def orientation_of(image: Image.Image) -> int:
     return int(image.getexif().get(_ORIENTATION_TAG, 1))
 
 
+def header_orientation(image: Image.Image) -> int:
+    """The orientation that is still to be applied to the image's size, without decoding it."""
+    # Pillow would decode a whole PNG in search of EXIF data after its pixels.
+    if image.format == "PNG" and "exif" not in image.info:
+        return 1
+    # It gives a TIFF file's size upright already.
+    return 1 if image.format == "TIFF" else orientation_of(image)
+
+
 def upright_size(path: str | Path) -> Size:
     with open_image(path) as image:
-        # Pillow would decode a whole PNG in search of EXIF data after its pixels.
-        has_exif = image.format != "PNG" or "exif" in image.info
-        # It gives a TIFF file's size upright already.
-        is_sideways = has_exif and image.format != "TIFF" and orientation_of(image) in SIDEWAYS
+        is_sideways = header_orientation(image) in SIDEWAYS
         return (image.width, image.height) if is_sideways else (image.height, image.width)
 
 

@@ -1,15 +1,17 @@
 """What `check` shows: faults, class counts, and a sheet of labelled photographs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from panoptic_comp.data.checks import Findings
+from panoptic_comp.data.checks import Findings, Leak
 from panoptic_comp.data.dataset import Dataset
 from panoptic_comp.data.labels import read_labelled_photo, read_panoptic
-from panoptic_comp.files import replacing
+from panoptic_comp.files import replacing, write_text
 from panoptic_comp.report.overlay import draw_overlay, label_font
 
+_MAX_LEAKS_SHOWN = 10
 _COLUMNS, _MAX_TILES = 4, 12
 _TILE, _CAPTION, _GAP = 512, 22, 6
 
@@ -30,8 +32,22 @@ def format_findings(findings: Findings) -> str:
     return "\n".join(lines)
 
 
-def write_sheet(dataset: Dataset, folder: Path) -> Path:
-    path = folder / "sample_overlays.jpg"
+def report_leaks(leaks: Sequence[Leak], listing: Path) -> str:
+    """`listing` gets every pair, and the text has the first few."""
+    lines, rows = [], []
+    for leak in leaks:
+        lines.append(
+            f"Note: {len(leak.pairs)} of the {leak.total} {leak.split} images have a copy or near "
+            f"copy in {leak.other}, so scores on {leak.split} will be too high. Keep all the "
+            "copies of a photograph in one split."
+        )
+        lines += [f"  {name} is like {copy}" for name, copy in leak.pairs[:_MAX_LEAKS_SHOWN]]
+        rows += [f"{leak.split}\t{name}\t{leak.other}\t{copy}\n" for name, copy in leak.pairs]
+    write_text(listing, "".join(rows))
+    return "\n".join([*lines, f"All the copies: {listing}"])
+
+
+def write_sheet(dataset: Dataset, path: Path) -> Path:
     with replacing(path) as scratch:
         _draw_sheet(dataset).save(scratch, "JPEG", quality=90)
     return path
