@@ -29,3 +29,9 @@ def test_classes_are_matched_by_name_and_namesakes_by_id():
 def test_positions_follow_the_order_of_segments():
     image = panoptic("950", (9, 0), (5, 0))
     assert np.array_equal(image.positions(image.ids), [[1, 2, 0]])
+
+
+def test_boxes_and_areas_come_from_the_pixels():
+    image = panoptic("0077 7703 0003", (7, 0), (5, 0), (3, 1))
+    assert image.boxes().tolist() == [[0, 0, 4, 2], [0, 0, 0, 0], [3, 1, 4, 3]]
+    assert image.areas().tolist() == [4, 0, 2]

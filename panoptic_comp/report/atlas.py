@@ -1,6 +1,6 @@
 """The atlas of a mixture's parts (Sarkaar 2020, figures 4.6 to 4.8).
 
-Shapes: M components, k lattice cells a side, m mask cells a side.
+Shapes: M components, k cells a side of a box's features, m cells a side of its mask.
 """
 
 import random
@@ -14,8 +14,9 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
+from panoptic_comp.report.captions import label_font
 from panoptic_comp.report.html import write_page
-from panoptic_comp.report.overlay import crop_around, label_font
+from panoptic_comp.report.overlay import crop_around
 from panoptic_comp.structures import Categories
 
 POSTERIOR_THRESHOLD = 0.8
@@ -33,7 +34,7 @@ class Detection:
     category: int
     score: float
     posteriors: np.ndarray  # (M, k, k)
-    # Probabilities. A model may lack either attention.
+    # These three are probabilities. A model may lack either attention.
     mask: np.ndarray  # (m, m)
     foreground_attention: np.ndarray | None  # (k, k)
     subject_attention: np.ndarray | None  # (m, m)
@@ -111,7 +112,7 @@ def _parts_of(atlas: Atlas, category: int) -> list[dict[str, Any]]:
 
 
 def _panels(detection: Detection) -> list[tuple[str, Image.Image]]:
-    """The box is stretched to a square, as the lattice sees it."""
+    """The box is stretched to a square, as its features are."""
     size = _PANEL_SIDE, _PANEL_SIDE
     height, width = detection.photo.shape[:2]
     x0, y0, x1, y1 = np.clip(detection.box, 0, [width, height] * 2).tolist()

@@ -1,7 +1,10 @@
 """The class occlusion matrices, as in figure 1 of Chen et al. 2019."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.colors import ListedColormap
@@ -9,11 +12,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from panoptic_comp.files import replacing
-from panoptic_comp.fusion.orders import ClassPriors
 
-# More would be unreadable. Those with the most pairs are shown.
+if TYPE_CHECKING:
+    from panoptic_comp.fusion.orders import ClassPriors
+
+# More classes would be unreadable, so those with the most pairs are shown.
 _MAX_CLASSES = 80
-_VERDICTS = {"row is behind": "#3b6ea5", "not sure": "#eeeeee", "row is in front": "#f2a93b"}
+_ORDERS = {"row is behind": "#3b6ea5", "not sure": "#eeeeee", "row is in front": "#f2a93b"}
 _DIFFERENCES = {
     "in neither": "#eeeeee",
     "only in SM": "#c0392b",
@@ -35,8 +40,8 @@ def _matrices(names: Sequence[str], priors: ClassPriors) -> Figure:
     cells = np.ix_(shown, shown)
     statistical, fitted = priors.statistical_matrix()[cells], priors.fitted_matrix()[cells]
     panels = {
-        "Statistical matrix (SM)": (statistical + 1, _VERDICTS),
-        "Fitted matrix (FM)": (fitted + 1, _VERDICTS),
+        "Statistical matrix (SM)": (statistical + 1, _ORDERS),
+        "Fitted matrix (FM)": (fitted + 1, _ORDERS),
         "Difference": ((statistical > 0) + 2 * (fitted > 0), _DIFFERENCES),
     }
     side = max(4.5, 1.5 + 0.14 * len(shown))

@@ -10,7 +10,7 @@ from PIL import Image
 
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import write_text
-from panoptic_comp.report.labels import interval, label, number, verdict
+from panoptic_comp.report.labels import interval, label, number, significance
 
 _MARK = '<meta name="generator" content="panoptic-comp">'
 
@@ -25,7 +25,8 @@ def write_page(path: Path, template: str, **values: Any) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {f.__name__: f for f in (data_url, interval, label, number, verdict)}
+    for function in (data_url, interval, label, number, significance):
+        environment.filters[function.__name__] = function
     write_text(path, environment.get_template(template).render(values))
     return path
 

@@ -26,9 +26,28 @@ LABELS = {
     "not_found": "not found",
 }
 
+_AMODAL_LABELS = {
+    "things": "True things with a known whole mask",
+    "matched": "Of those, found",
+    "IoU": "Mean IoU of the whole mask",
+    "visible_IoU": "The same with no completion",
+    "hidden_IoU": "Mean IoU of the hidden part",
+    "pairs": "True pairs of found things, one hiding the other",
+    "order": "Of those, % in the right order",
+    "order_reversed": "Of those, % reversed",
+}
+
 
 def label(key: str) -> str:
     return LABELS.get(key, key)
+
+
+def amodal_rows(*results: Mapping[str, Any]) -> list[list[Any]]:
+    """Each amodal score's label, then its value in each of the results."""
+    return [
+        [text, *(one.get("amodal", {}).get(key) for one in results)]
+        for key, text in _AMODAL_LABELS.items()
+    ]
 
 
 def number(value: str | float | None, sign: str = "") -> str:
@@ -43,7 +62,7 @@ def interval(row: Mapping[str, Any]) -> str:
     return f"{number(kind(row['low']), '+')} to {number(kind(row['high']), '+')}"
 
 
-def verdict(row: Mapping[str, Any]) -> str:
+def significance(row: Mapping[str, Any]) -> str:
     if row["within_noise"]:
         return "within noise"
     return "B is higher" if row["low"] > 0 else "B is lower"

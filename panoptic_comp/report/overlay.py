@@ -1,26 +1,24 @@
-"""A panoptic map drawn over its photograph, with names and colours that never change."""
+"""A panoptic map drawn over its photograph. The same map always gives the same picture."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
-from matplotlib import font_manager
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
-from panoptic_comp.evaluation.matching import match
-from panoptic_comp.evaluation.occlusion import FOUND, MISSES, describe_things
-from panoptic_comp.report.labels import label
+from panoptic_comp.report.captions import Captions, edges
+from panoptic_comp.report.captions import label_font as label_font
+from panoptic_comp.report.colors import Shades, choose_shades, class_palette, thing_palette
+from panoptic_comp.report.hidden_parts import draw_hidden_parts, order_captions
 from panoptic_comp.structures import Categories, Panoptic
+from panoptic_comp.structures.amodal import Amodal
 
 # The long side. Small pictures are enlarged so that the names can be read.
 _MIN_SIDE, _MAX_SIDE = 512, 2048
-_OPACITY = 0.55
-# Told apart with any colour vision.
-MISSED_COLOR, FALSE_COLOR = (230, 97, 0), (0, 90, 200)
-# Things of one class take turns at being this much lighter or darker.
-_SHADES = (0, -45, 45, -22, 22)
-# Smaller stuff goes unnamed, as a share of the picture.
+OPACITY = 0.55
+# Hidden parts are easier to judge where more of the photograph shows.
+_AMODAL_OPACITY = 0.4
+# Stuff that covers less than this share of the picture goes unnamed.
 _MIN_NAMED_STUFF = 0.004
 
 
@@ -29,99 +27,70 @@ def fit_photo(photo: np.ndarray, long_side: int | None = None) -> np.ndarray:
     height, width = photo.shape[:2]
     scale = (long_side or np.clip(max(height, width), _MIN_SIDE, _MAX_SIDE)) / max(height, width)
     size = max(1, round(width * scale)), max(1, round(height * scale))
-    return cv2.resize(photo, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
+    # Averaging is slow, and interpolation skips no pixel until the picture is halved.
+    method = cv2.INTER_AREA if scale < 0.5 else cv2.INTER_LINEAR
+    return cv2.resize(photo, size, interpolation=method)
 
 
-def draw_overlay(
-    photo: np.ndarray, panoptic: Panoptic, categories: Categories, long_side: int | None = None
-) -> Image.Image:
-    """Segments are tinted and outlined. Void is darkened."""
-    photo = fit_photo(photo, long_side)
-    positions = _positions(panoptic, photo)
-    tint = _palette(panoptic, categories)[positions]
-    pixels = cv2.addWeighted(tint, _OPACITY, photo, 1 - _OPACITY, 0)
-    pixels[_edges(positions)] = 255
-    picture = Image.fromarray(pixels)
-    for position, segment in enumerate(panoptic.segments, 1):
-        name = categories.names[segment.category] + " (crowd)" * segment.is_crowd
-        score = "" if segment.score is None else f" {segment.score:.0%}"
-        _name_segment(
-            picture, name + score, positions == position, categories.is_thing(segment.category)
-        )
-    return picture
-
-
-def draw_errors(
-    photo: np.ndarray, truth: Panoptic, prediction: Panoptic, categories: Categories, long_side: int
-) -> Image.Image:
-    """On the greyed photograph: missed segments filled, and false ones hatched."""
-    photo = fit_photo(photo, long_side)
-    pixels = (photo.mean(2, keepdims=True) * 0.5 + 115).repeat(3, 2)
-    matching = match(truth, prediction)
-    true, predicted = _positions(truth, photo), _positions(prediction, photo)
-    missed = np.isin(true - 1, matching.missed)
-    pixels[missed] = _OPACITY * np.array(MISSED_COLOR) + (1 - _OPACITY) * pixels[missed]
-    pixels[missed & _edges(true)] = 255
-    stripes = np.indices(predicted.shape).sum(0) % 8 < 2
-    pixels[np.isin(predicted - 1, matching.false_positives) & (stripes | _edges(predicted))] = (
-        FALSE_COLOR
-    )
-    picture = Image.fromarray(pixels.astype(np.uint8))
-    things = describe_things(truth, prediction, matching, categories.num_things)
-    for thing in things[things["miss"] != FOUND]:
-        _name_segment(picture, label(MISSES[thing["miss"]]), true == thing["segment"] + 1, True)
-    return picture
-
-
-def _positions(panoptic: Panoptic, photo: np.ndarray) -> np.ndarray:
+def fit_positions(panoptic: Panoptic, photo: np.ndarray) -> np.ndarray:
+    """Each pixel's place in `panoptic.segments`, counted from 1, at the size of `photo`."""
     ids = cv2.resize(panoptic.ids, photo.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     return panoptic.positions(ids)
 
 
-def _edges(positions: np.ndarray) -> np.ndarray:
-    edges = np.zeros(positions.shape, dtype=bool)
-    edges[1:] = positions[1:] != positions[:-1]
-    edges[:, 1:] |= positions[:, 1:] != positions[:, :-1]
-    return edges
+def draw_overlay(
+    photo: np.ndarray,
+    panoptic: Panoptic,
+    categories: Categories,
+    long_side: int | None = None,
+    amodal: Mapping[int, Amodal] | None = None,
+    shades: Shades | None = None,
+) -> Image.Image:
+    """Segments are tinted, outlined and named. Void is darkened.
+
+    Args:
+        amodal: each thing's completion by its id, to draw what is hidden, and behind what.
+        shades: given for a video's frames, whose things keep their shades and show their ids.
+    """
+    photo = fit_photo(photo, long_side)
+    positions = fit_positions(panoptic, photo)
+    if amodal is None:
+        chosen = choose_shades(panoptic, categories.num_things, shades)
+        palette, opacity = class_palette(panoptic, categories, chosen), OPACITY
+        texts = _name_captions(panoptic, categories, with_ids=shades is not None)
+    else:
+        palette, opacity = thing_palette(panoptic, categories), _AMODAL_OPACITY
+        texts = order_captions(panoptic, categories, amodal)
+    # The photograph's own colours are halved, or they would pass for another tint.
+    grey = cv2.cvtColor(cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+    photo = cv2.addWeighted(photo, 0.5, grey, 0.5, 0)
+    pixels = cv2.addWeighted(palette.take(positions, 0), opacity, photo, 1 - opacity, 0)
+    width = max(1, max(positions.shape) // 800)
+    outlines = cv2.dilate(edges(positions).view(np.uint8), np.ones((width, width), np.uint8))
+    pixels[np.nonzero(outlines)] = 255
+    if amodal is not None:
+        draw_hidden_parts(pixels, positions, panoptic, amodal, palette)
+
+    captions = Captions(Image.fromarray(pixels), positions)
+    areas = panoptic.areas() / panoptic.ids.size
+    is_stuff = panoptic.classes() >= categories.num_things
+    # Things come first, and of those the large ones, whose names matter most.
+    for row in np.lexsort((-areas, is_stuff)).tolist():
+        if not is_stuff[row] or areas[row] > _MIN_NAMED_STUFF:
+            captions.add(row + 1, texts[row])
+    return captions.picture
 
 
-def _name_segment(picture: Image.Image, text: str, mask: np.ndarray, is_thing: bool) -> None:
-    if mask.mean() > (0 if is_thing else _MIN_NAMED_STUFF):
-        _write(picture, text, _deepest_point(mask), label_font(max(11, max(mask.shape) // 60)))
-
-
-def _palette(panoptic: Panoptic, categories: Categories) -> np.ndarray:
-    colors = [np.zeros(3)]
-    earlier = [0] * len(categories)
+def _name_captions(panoptic: Panoptic, categories: Categories, with_ids: bool) -> list[list[str]]:
+    """For each segment, its caption and then a shorter one."""
+    texts = []
     for segment in panoptic.segments:
-        shade = _SHADES[earlier[segment.category] % len(_SHADES)]
-        colors.append(np.array(categories.colors[segment.category]) + shade)
-        earlier[segment.category] += 1
-    return np.array(colors).clip(0, 255).astype(np.uint8)
-
-
-def _deepest_point(mask: np.ndarray) -> tuple[int, int]:
-    """(x, y). The centroid of a split or hollow segment can lie on another one."""
-    depth = cv2.distanceTransform(np.pad(mask, 1).astype(np.uint8), cv2.DIST_L2, 3)
-    y, x = divmod(int(depth.argmax()), depth.shape[1])
-    return x - 1, y - 1
-
-
-def _write(
-    picture: Image.Image, text: str, centre: tuple[int, int], font: ImageFont.FreeTypeFont
-) -> None:
-    draw = ImageDraw.Draw(picture, "RGBA")
-    half_width, half_height = font.getlength(text) / 2 + 2, font.size * 0.65
-    x = max(half_width, min(centre[0], picture.width - half_width))
-    y = max(half_height, min(centre[1], picture.height - half_height))
-    draw.rectangle((x - half_width, y - half_height, x + half_width, y + half_height), "#000000a0")
-    draw.text((x, y), text, "white", font, anchor="mm")
-
-
-@cache
-def label_font(size: int) -> ImageFont.FreeTypeFont:
-    # Matplotlib ships it, and it has far more alphabets than Pillow's own font.
-    return ImageFont.truetype(font_manager.findfont("DejaVu Sans"), size)
+        name = categories.names[segment.category] + " (crowd)" * segment.is_crowd
+        if with_ids and categories.is_thing(segment.category):
+            texts.append([f"{name} #{segment.id}", f"#{segment.id}"])
+        else:
+            texts.append([name] if segment.score is None else [f"{name} {segment.score:.0%}", name])
+    return texts
 
 
 def crop_around(

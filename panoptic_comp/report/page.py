@@ -1,4 +1,4 @@
-"""The report on one model's results, or on two models'."""
+"""report.html, the page on one model's results or on two models'."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,15 +13,10 @@ from panoptic_comp.evaluation.comparison import RESAMPLES
 from panoptic_comp.evaluation.occlusion import MISSES
 from panoptic_comp.evaluation.quality import pooled_quality
 from panoptic_comp.evaluation.result_files import ScoredFile
+from panoptic_comp.report.error_overlay import FALSE_COLOR, MISSED_COLOR, draw_errors
 from panoptic_comp.report.html import write_page
-from panoptic_comp.report.overlay import (
-    FALSE_COLOR,
-    MISSED_COLOR,
-    crop_around,
-    draw_errors,
-    draw_overlay,
-    fit_photo,
-)
+from panoptic_comp.report.labels import amodal_rows
+from panoptic_comp.report.overlay import crop_around, draw_overlay, fit_photo
 from panoptic_comp.report.table import CLASS_COLUMNS
 
 _IMAGES, _CANDIDATES = 6, 24
@@ -36,7 +31,7 @@ def write_report(
 ) -> Path:
     """Of two files, the second is the subject, and the first what it is compared with."""
     subject = files[-1]
-    # NaN for an image with nothing to score.
+    # An image with nothing to score gets NaN.
     quality = np.array(
         [[pooled_quality(image.counts) for image in file.scores.images] for file in files], float
     )
@@ -53,6 +48,7 @@ def write_report(
         "report.html",
         models=[{"name": n, **file.results} for n, file in zip(names, files, strict=True)],
         differences=differences,
+        amodal_rows=amodal_rows(*(file.results for file in files)),
         worst=rows[: len(worst)],
         changed=rows[len(worst) :],
         candidates=_candidates(subject),

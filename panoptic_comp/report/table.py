@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tabulate import tabulate
+
 from panoptic_comp.evaluation.occlusion import MISSES
-from panoptic_comp.report.labels import interval, label, number, verdict
+from panoptic_comp.report.labels import amodal_rows, interval, label, number, significance
 
 CLASS_COLUMNS = ("PQ", "SQ", "RQ", "TP", "FP", "FN", "recall", "mIoU")
 _DIFFERENCE_COLUMNS = ("A", "B", "B - A", "95% interval", "")
@@ -14,7 +16,7 @@ Row = Sequence[Any]
 
 
 def format_results(results: Results) -> str:
-    """Occlusion, the classes that occur, then the totals, in percent."""
+    """Occlusion, hidden parts, the classes that occur, then the totals, in percent."""
     classes = [
         [entry["name"], *(entry[column] for column in CLASS_COLUMNS)]
         for entry in results["per_class"].values()
@@ -30,7 +32,7 @@ def format_results(results: Results) -> str:
         if f"{prefix}box_AP" in results:
             box, mask = (number(results[f"{prefix}{kind}_AP"]) for kind in ("box", "mask"))
             lines.append(f"{name}: box {box}, mask {mask}")
-    return "\n".join([*_diagnosis(results), *lines])
+    return "\n".join([*_diagnosis(results), *_amodal(results), *lines])
 
 
 def format_comparison(first: Results, second: Results, differences: Results) -> str:
@@ -40,6 +42,8 @@ def format_comparison(first: Results, second: Results, differences: Results) -> 
         a, b = first["per_class"][id_], second["per_class"][id_]
         by_class.append([a["name"], a["TP"], b["TP"], a["FN"], b["FN"], *_difference(row)])
     tables = [by_class] if len(by_class) > 1 else []
+    if "amodal" in first and "amodal" in second:
+        tables.append([["Hidden parts", "A", "B"], *amodal_rows(first, second)])
     for section, title in (
         ("occlusion_recall", "Recall by occlusion"),
         ("recall_at_equal_FP", f"Recall at {differences.get('equal_FP')} false positives"),
@@ -88,14 +92,18 @@ def _diagnosis(results: Results) -> list[str]:
     return [*lines, ""]
 
 
+def _amodal(results: Results) -> list[str]:
+    if "amodal" not in results:
+        return []
+    return [*_aligned([["Hidden parts", ""], *amodal_rows(results)]), ""]
+
+
 def _difference(row: Results) -> Row:
-    return [row["A"], row["B"], number(row["difference"], "+"), interval(row), verdict(row)]
+    return [row["A"], row["B"], number(row["difference"], "+"), interval(row), significance(row)]
 
 
 def _aligned(rows: Sequence[Row]) -> list[str]:
     cells = [[number(value) for value in row] for row in rows]
-    widths = [max(5, *map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])]).rstrip()
-        for name, *values in cells
-    ]
+    alignment = ["left", *["right"] * (len(cells[0]) - 1)]
+    table: str = tabulate(cells, tablefmt="plain", colalign=alignment, disable_numparse=True)
+    return table.splitlines()

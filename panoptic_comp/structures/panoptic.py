@@ -33,16 +33,41 @@ class Panoptic:
 
     def positions(self, ids: np.ndarray) -> np.ndarray:
         """Each id's place in `segments`, counted from 1; 0 for VOID."""
-        known = np.array([VOID, *(segment.id for segment in self.segments)], dtype=np.int32)
-        order = np.argsort(known).astype(np.int32)
-        # Looked up once for each run of equal pixels.
-        flat = ids.ravel()
-        starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
-        found = order[np.searchsorted(known[order], flat[starts])]
-        return found.repeat(np.diff(starts, append=len(flat))).reshape(ids.shape)
+        _, lengths, places = self._runs(ids)
+        return places.repeat(lengths).reshape(ids.shape)
+
+    def areas(self) -> np.ndarray:
+        """Each segment's number of pixels."""
+        _, lengths, places = self._runs(self.ids)
+        return np.bincount(places, lengths, len(self.segments) + 1)[1:].astype(np.int64)
+
+    def boxes(self) -> np.ndarray:
+        """(N, 4) x0, y0, x1, y1 around each segment's pixels; zeros for one that has none."""
+        starts, lengths, places = self._runs(self.ids)
+        rows, columns = np.divmod(starts, self.ids.shape[1])
+        boxes = np.zeros((4, len(self.segments) + 1), dtype=np.int64)
+        boxes[:2, places] = max(self.ids.shape)
+        np.minimum.at(boxes[0], places, columns)
+        np.minimum.at(boxes[1], places, rows)
+        np.maximum.at(boxes[2], places, columns + lengths)
+        np.maximum.at(boxes[3], places, rows + 1)
+        return boxes.T[1:]
 
     def relabelled(self, new_index: Sequence[int]) -> "Panoptic":
         """The same segments, with each class index looked up in `new_index`."""
         return Panoptic(
             self.ids, tuple(replace(s, category=new_index[s.category]) for s in self.segments)
         )
+
+    def _runs(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The flat start, length and position of each run of equal ids within a row.
+
+        A map has far fewer runs than pixels, so work done on the runs is quick.
+        """
+        is_start = np.ones(ids.shape, dtype=bool)
+        np.not_equal(ids[..., 1:], ids[..., :-1], out=is_start[..., 1:])
+        starts = np.flatnonzero(is_start)
+        known = np.array([VOID, *(segment.id for segment in self.segments)], dtype=np.int32)
+        order = np.argsort(known).astype(np.int32)
+        places = order[np.searchsorted(known[order], ids.ravel()[starts])]
+        return starts, np.diff(starts, append=ids.size), places

@@ -6,7 +6,7 @@ from tests.helpers import CAR, CLASSES
 
 
 def detection():
-    """A 2 by 2 lattice whose top-left cell is red in the photograph."""
+    """A box of 2 by 2 cells, whose top-left cell is red in the photograph."""
     photo = np.zeros((100, 100, 3), dtype=np.uint8)
     photo[20:40, 10:30] = 255, 0, 0
     first = np.array([[0.9, 0.8], [0.1, 0.0]])

@@ -43,7 +43,8 @@ def files(tmp_path):
     ]
     for path in paths[1:]:
         edit_json(path, lambda content: [s.update(score=0.9) for s in segments_of(content)])
-    edit_json(paths[0], lambda content: content["images"][0].update(file_name=PHOTO))
+    for path in paths:
+        edit_json(path, lambda content: content["images"][0].update(file_name=PHOTO))
     (tmp_path / "truth/images/1.jpg").rename(tmp_path / "truth/images" / PHOTO)
     return paths
 
@@ -97,7 +98,9 @@ def test_a_dataset_without_things_gets_a_page(tmp_path, scene, classes):
 
 def test_a_report_needs_photographs_and_replaces_no_page_of_the_users(files, tmp_path):
     truth, good, _ = files
+    (truth.parent / "images").rename(tmp_path / "moved")
     assert "--images" in failure("evaluate", truth, good, "--report", tmp_path / "report")
+    (tmp_path / "moved").rename(truth.parent / "images")
     (tmp_path / "report").mkdir()
     (tmp_path / "report/report.html").write_text("mine")
     assert "not written by" in failure("evaluate", truth, good, *report_flags(truth))
