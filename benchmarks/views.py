@@ -28,7 +28,7 @@ def measure(predictor: Predictor, dataset: Dataset, name: str) -> tuple[np.ndarr
     for record in tqdm(dataset.records, name, unit="image"):
         photo, truth = read_labelled_photo(record), read_panoptic(record)
         start = time.perf_counter()
-        prediction = predictor(photo)
+        prediction = predictor(photo).panoptic
         seconds += time.perf_counter() - start
         counts.append(count_image(truth, prediction, match(truth, prediction), dataset.categories))
     return np.stack(counts), seconds / len(counts)

@@ -3,9 +3,7 @@
 import argparse
 from pathlib import Path
 
-from panoptic_comp.commands.label_arguments import add_kinds
-from panoptic_comp.data.coco_json import ThingStuffNames
-from panoptic_comp.data.labels import Source
+from panoptic_comp.commands.label_arguments import add_kinds, add_split, source_of
 from panoptic_comp.data.results import NUMBERINGS
 from panoptic_comp.inference.output_folder import check_out_of_the_way
 from panoptic_comp.inference.result_files import ResultFiles, fuse_files, fusion_settings
@@ -18,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--order", metavar="NAME", help="or several, with commas, to vote")
     parser.add_argument("--calibration", type=Path, metavar="FILE")
     parser.add_argument("--score-threshold", type=float, metavar="SCORE", help="default: 0.5")
+    add_split(parser)
     add_semantic(parser)
 
 
@@ -42,9 +41,9 @@ def add_semantic(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     inputs = [args.results, args.dataset, args.semantic, args.calibration]
     check_out_of_the_way([path.resolve() for path in inputs if path], args.out)
-    dataset = Source(args.dataset, kinds=ThingStuffNames(args.things, args.stuff)).read_images()
+    dataset = source_of(args, args.dataset).read_images()
     settings = fusion_settings(
         dataset.categories, args.calibration, args.order, args.score_threshold
     )
-    collages = ResultFiles(dataset, args.results, args.semantic, args.semantic_values)
-    fuse_files(dataset, collages, settings, args.out, args.min_stuff_area)
+    results = ResultFiles(dataset, args.results, args.semantic, args.semantic_values)
+    fuse_files(dataset, results, settings, args.out, args.min_stuff_area)

@@ -7,8 +7,8 @@ from panoptic_comp.commands.model_arguments import (
     add_overrides,
 )
 from panoptic_comp.errors import UserError
+from panoptic_comp.inference.inputs import find_photos
 from panoptic_comp.inference.parts import write_parts
-from panoptic_comp.inference.predictor import find_photos
 from panoptic_comp.runs.configs import load_config
 from panoptic_comp.runs.saved_predictions import truth_of
 

@@ -1,135 +1,147 @@
-"""Predicting photographs into COCO panoptic files and overlays."""
+"""The public way to run a model on images. It imports torch only to load a model that needs it."""
 
-import logging
+from __future__ import annotations
+
 import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib.util import find_spec
+from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, overload
 
 import numpy as np
-from detectron2.config import CfgNode
-from tqdm import tqdm
 
-from panoptic_comp.config.model import categories_of
-from panoptic_comp.data.images import open_image, read_photo
-from panoptic_comp.data.mapper import PanopticMapper
-from panoptic_comp.data.panoptic_writer import PanopticWriter
-from panoptic_comp.data.problems import Problems
+from panoptic_comp.completion import Completer
 from panoptic_comp.errors import UserError
-from panoptic_comp.files import replacing
-from panoptic_comp.inference.models import Segmenter, load_model
-from panoptic_comp.inference.output_folder import (
-    check_out_of_the_way,
-    claim,
-    is_earlier_result,
-    output_stems,
-)
-from panoptic_comp.report.overlay import draw_overlay
-from panoptic_comp.structures import Panoptic
+from panoptic_comp.inference.photos import ImageLike, as_photo
+from panoptic_comp.inference.pipeline import threaded_map
+from panoptic_comp.inference.scene import Complete, Scene
+from panoptic_comp.structures import Categories, Panoptic
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from detectron2.config import CfgNode
 
-# HEIC is listed so that such files are reported, and not passed over.
-_SUFFIXES = {
-    *(".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpeg", ".jpg"),
-    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
-}
+Run = str | os.PathLike[str]
+
+
+class Backend(Protocol):
+    """A loaded model, with the work that threads may do ahead of it set apart."""
+
+    categories: Categories
+    completer: Complete
+    batch_size: int
+
+    def prepare(self, photo: np.ndarray) -> Any:
+        """The input for an (H, W, 3) RGB photograph. Several threads call this at once."""
+
+    def __call__(self, inputs: list[Any]) -> list[Panoptic]: ...
 
 
 class Predictor:
-    """Like `DefaultPredictor`, without its outputs that take gigabytes for a large photograph."""
+    """Turns an image into a `Scene`, or a list of images into a list of them."""
 
-    def __init__(self, cfg: CfgNode) -> None:
-        self.categories = categories_of(cfg)
-        self.mapper = PanopticMapper(cfg, is_train=False)
-        self.segmenter = Segmenter(load_model(cfg))
+    def __init__(
+        self,
+        model: Run | Sequence[Run] | CfgNode = "starter",
+        *,
+        device: str | None = None,
+        score_threshold: float | None = None,
+        overrides: Mapping[str, Any] | Sequence[Any] = (),
+    ) -> None:
+        """
+        Args:
+            model: "starter", a run folder, a config or its file, a list of run folders for their
+                ensemble, or an exported `.onnx` file.
+            device: such as "cpu" or "cuda:1". The default is a GPU if there is one.
+            score_threshold: the least score of a thing. It overrules the model's calibration.
+            overrides: config settings, as a dict or as keys and values in turn.
+        """
+        if score_threshold is not None and not 0 <= score_threshold <= 1:
+            raise UserError(f"The score threshold {score_threshold} is not between 0 and 1.")
+        settings = list(chain(*overrides.items()) if isinstance(overrides, Mapping) else overrides)
+        models = list(model) if isinstance(model, list | tuple) else [model]
+        if not models:
+            raise UserError('The list of runs is empty. Give run folders, or "starter".')
+        models = [Path(one).expanduser() if _is_path(one) else one for one in models]
+        self._backend: Backend
+        if exported := [one for one in models if _is_exported(one)]:
+            if len(models) > 1 or settings or device not in (None, "cpu"):
+                raise UserError(
+                    f"{exported[0]} is an exported model, which runs alone, on the CPU, and takes "
+                    "no setting but the score threshold. Use the run that it was exported from."
+                )
+            self._backend = _OnnxBackend(exported[0], score_threshold)
+        else:
+            if not find_spec("detectron2"):
+                raise UserError(
+                    f"{models[0]} needs Detectron2, which is not installed. Install it with "
+                    "`conda install -c conda-forge detectron2`, or use an exported .onnx file."
+                )
+            from panoptic_comp.inference.torch_backend import TorchBackend
 
-    def __call__(self, photo: np.ndarray) -> Panoptic:
-        """`photo` is (H, W, 3) RGB."""
-        height, width = photo.shape[:2]
-        inputs = {"image": self.mapper.prepare(photo)[0], "height": height, "width": width}
-        panoptic: Panoptic = self.segmenter([inputs])[0][1]
-        return panoptic
+            settings += ["MODEL.DEVICE", str(device)] if device else []
+            self._backend = TorchBackend(models, settings, score_threshold)
 
+    @property
+    def categories(self) -> Categories:
+        return self._backend.categories
 
-def predict_files(cfg: CfgNode, inputs: Sequence[Path], out: Path) -> None:
-    """Write `panoptic.json`, `panoptic/` and `overlays/`. An unreadable file stops no other."""
-    photos = find_photos(inputs, out)
-    problems = Problems(collect=True)
-    sound = {}
-    for name, path in photos.items():
-        with problems.caught(), open_image(path):
-            sound[name] = path  # by its header: one that is too large is refused at once
-    if sound:
-        _predict_all(Predictor(cfg), sound, out, problems)
-    if problems.errors:
-        raise UserError(
-            "\n".join([f"{len(problems.errors)} file(s) were left out.", *problems.errors])
-        )
+    @property
+    def completer(self) -> Complete:
+        """The run's own completion model if it has one, or else the packaged one."""
+        return self._backend.completer
 
+    @overload
+    def __call__(self, images: ImageLike) -> Scene: ...
+    @overload
+    def __call__(self, images: list[Any] | tuple[ImageLike, ...]) -> list[Scene]: ...
+    def __call__(self, images: Any) -> Scene | list[Scene]:
+        """An image is a path, a PIL image, or an array in grey, RGB or RGBA (not OpenCV's BGR)."""
+        if isinstance(images, list | tuple | Iterator):
+            return list(self.stream(images))
+        return self._predict([self._prepare(images)])[0]
 
-def _predict_all(
-    predictor: Predictor, photos: dict[str, Path], out: Path, problems: Problems
-) -> None:
-    claim(out)
-    writer = PanopticWriter(out / "panoptic.json", predictor.categories)
-    stems = output_stems(list(photos))
+    def stream(self, images: Iterable[ImageLike]) -> Iterator[Scene]:
+        """Each image's scene in turn, as quickly as from a list, but holding only a few at once."""
+        # Pixels in memory are taken at once, since the caller may go on to change or close them.
+        taken = (image if _is_path(image) else as_photo(image) for image in images)
+        prepared = threaded_map(self._prepare, taken, lambda pair: pair[0].size // 3)
+        while batch := list(islice(prepared, self._backend.batch_size)):
+            yield from self._predict(batch)
 
-    def save(name: str, photo: np.ndarray, panoptic: Panoptic) -> None:
-        writer.add(name, f"{stems[name]}.png", panoptic)
-        overlay = draw_overlay(photo, panoptic, predictor.categories)
-        with replacing(out / "overlays" / f"{stems[name]}.jpg") as scratch:
-            overlay.save(scratch, "JPEG", quality=92)
+    def _prepare(self, image: ImageLike) -> tuple[np.ndarray, Any]:
+        photo = as_photo(image)
+        return photo, self._backend.prepare(photo)
 
-    try:
-        # While the model runs, the next photograph is read and the last one is saved.
-        with ThreadPoolExecutor(2) as pool:
-            saving = pool.submit(lambda: None)
-            readings = (pool.submit(read_photo, path) for path in photos.values())
-            names = tqdm(photos, "Predicting", unit="image")
-            for name, reading in zip(names, _one_ahead(readings), strict=True):
-                with problems.caught():
-                    photo = reading.result()
-                    panoptic = predictor(photo)
-                    saving.result()
-                    saving = pool.submit(save, name, photo, panoptic)
-            saving.result()
-    finally:
-        if writer.annotations:  # also after Ctrl-C, so that the PNGs can be read
-            writer.finish()
-            logger.info("Wrote %d prediction(s) to %s", len(writer.annotations), out)
-
-
-def _one_ahead(jobs: Iterator[Future[np.ndarray]]) -> Iterator[Future[np.ndarray]]:
-    """Each job, once the next has been started."""
-    current = next(jobs)
-    for upcoming in jobs:
-        yield current
-        current = upcoming
-    yield current
-
-
-def find_photos(inputs: Sequence[Path], out: Path) -> dict[str, Path]:
-    """The photographs, by their path within the folder given; by a longer one if names collide."""
-    found: dict[Path, str] = {}
-    for given in inputs:
-        if not given.exists():
-            raise UserError(f"{given} does not exist. Give photographs, or folders of them.")
-        for path in sorted(given.rglob("*")) if given.is_dir() else [given]:
-            name = path.relative_to(given if given.is_dir() else given.parent)
-            if not given.is_dir() or _is_photo(given, name):
-                found.setdefault(path.parent.resolve() / path.name, name.as_posix())
-    if not found:
-        raise UserError(f"No photographs ({', '.join(sorted(_SUFFIXES))}) in {inputs[0]}.")
-    check_out_of_the_way(found, out)
-    if len(set(found.values())) == len(found):
-        return {name: path for path, name in found.items()}
-    shared = os.path.commonpath(list(found))
-    return {path.relative_to(shared).as_posix(): path for path in found}
+    def _predict(self, batch: list[tuple[np.ndarray, Any]]) -> list[Scene]:
+        maps = self._backend([inputs for _, inputs in batch])
+        return [
+            Scene(panoptic, self.categories, photo, self.completer)
+            for panoptic, (photo, _) in zip(maps, batch, strict=True)
+        ]
 
 
-def _is_photo(root: Path, name: Path) -> bool:
-    """Hidden files, such as macOS's `._photo.jpg`, and earlier results are not."""
-    if name.suffix.lower() not in _SUFFIXES or any(part.startswith(".") for part in name.parts):
-        return False
-    return (root / name).is_file() and not is_earlier_result(root, name)
+class _OnnxBackend:
+    batch_size = 1
+
+    def __init__(self, path: Path, score_threshold: float | None) -> None:
+        from panoptic_comp.inference.onnx_model import OnnxModel
+
+        self.model = OnnxModel(path, score_threshold)
+        self.categories = self.model.categories
+        network = self.model.completion_network
+        self.completer: Complete = Completer(network, network.class_names)
+
+    def prepare(self, photo: np.ndarray) -> np.ndarray:
+        return photo
+
+    def __call__(self, inputs: list[np.ndarray]) -> list[Panoptic]:
+        return [self.model(photo) for photo in inputs]
+
+
+def _is_path(value: object) -> TypeGuard[Run]:
+    return isinstance(value, str | os.PathLike)
+
+
+def _is_exported(model: object) -> TypeGuard[Path]:
+    return isinstance(model, Path) and model.suffix.lower() == ".onnx"

@@ -1,21 +1,19 @@
 """Merging any framework's result files into COCO panoptic files."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
 from panoptic_comp.data.dataset import Dataset, Record
-from panoptic_comp.data.panoptic_writer import PanopticWriter
 from panoptic_comp.data.results import MaskResults, SemanticPNGs
 from panoptic_comp.data.shapes import background_of
 from panoptic_comp.errors import UserError
 from panoptic_comp.fusion.calibration_file import Calibration, read_calibration
 from panoptic_comp.fusion.collage import NO_STUFF, Collage, cut_out
-from panoptic_comp.inference.output_folder import claim, output_stems
+from panoptic_comp.inference.output_folder import OutputFolder
 from panoptic_comp.structures import Categories
 
 logger = logging.getLogger(__name__)
@@ -94,21 +92,8 @@ def fuse_files(
 ) -> None:
     """Write `panoptic.json` and `panoptic/`, with every image of the dataset."""
     merger = settings.merger(dataset.categories.num_stuff, min_stuff_area=min_stuff_area)
-    claim(out)
-    labels = out / "panoptic.json"
-    labels.unlink(missing_ok=True)  # it would describe PNGs that are about to change
-    writer = PanopticWriter(labels, dataset.categories)
-    records = tqdm(dataset.records, "Fusing", unit="image")
-    for record, png in zip(records, _png_names(dataset.records), strict=True):
-        writer.add(record["name"], png, merger.merge(collages(record)), record["image_id"])
-    writer.finish()
-    logger.info("Wrote %d image(s) to %s, in the order %s.", len(records), labels, settings.order)
-
-
-def _png_names(records: Sequence[Record]) -> list[str]:
-    """Named like the images, whose own folders could lead out of ours; numbered if they clash."""
-    names = [PurePosixPath(record["name"]).name for record in records]
-    if len({name.casefold() for name in names}) < len(names):
-        names = [f"{number:06}_{name}" for number, name in enumerate(names)]
-    stems = output_stems(names)
-    return [f"{stems[name]}.png" for name in names]
+    names = {record["image_id"]: record["name"] for record in dataset.records}
+    with OutputFolder(out, dataset.categories, names) as folder:
+        for record in tqdm(dataset.records, "Fusing", unit="image"):
+            folder.add(record["image_id"], merger.merge(collages(record)))
+    logger.info("The order was %s.", settings.order)

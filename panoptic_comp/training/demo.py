@@ -39,7 +39,7 @@ def demonstrate(out: Path, overrides: Sequence[str] = ()) -> str:
         photo = read_photo(record["file_name"])
         overlays = [
             np.asarray(draw_overlay(photo, panoptic, scenes.categories))
-            for panoptic in (read_panoptic(record), predictor(photo))
+            for panoptic in (read_panoptic(record), predictor(photo).panoptic)
         ]
         sheet = Image.fromarray(np.hstack([fit_photo(photo), *overlays]))
         sheet.save(out / "pictures" / f"{Path(record['name']).stem}.png")

@@ -82,7 +82,7 @@ def test_default_predictor_finds_the_objects(run, device):
 def test_each_device_and_precision_gives_the_cpus_fp32_map(run, device, precision):
     def predict(device, precision):
         overrides = ["MODEL.DEVICE", device, "PANOPTIC_COMP.TEST_PRECISION", precision]
-        image = Predictor(load_config(run, overrides))(photo_of(run)[..., ::-1])
+        image = Predictor(load_config(run, overrides))(photo_of(run)[..., ::-1]).panoptic
         return np.append(-1, image.classes())[image.positions(image.ids)]
 
     expected = predict("cpu", "fp32")
@@ -125,7 +125,7 @@ def test_the_zoos_config_takes_a_stock_checkpoint_and_needs_no_dataset(tmp_path)
     zoo.merge_from_list(small)
     ours = Predictor(load_config("coco/fused_panoptic_fpn_R50.yaml", small))
     ids, segments = DefaultPredictor(zoo)(photo)["panoptic_seg"]
-    image = ours(photo[..., ::-1])
+    image = ours(photo[..., ::-1]).panoptic
     assert len(segments) > 3
     assert np.array_equal(image.ids, ids)
     # We keep COCO's own names, which Detectron2 shortens.

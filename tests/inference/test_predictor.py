@@ -1,0 +1,124 @@
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from panoptic_comp import Categories, Predictor, Scene, UserError, load_config
+from panoptic_comp.inference.photos import as_photo
+from tests.helpers import CAR, CLASSES, PERSON, SKY, panoptic
+
+
+@pytest.fixture(scope="module")
+def predictor(run):
+    return Predictor(run, device="cpu")
+
+
+@pytest.fixture
+def photo(run):
+    return run.parent / "data/images/1.jpg"
+
+
+def test_a_scene_names_and_measures_the_segments_of_any_map():
+    truth = panoptic(
+        "1122 1133 4450", (1, CAR, False, 0.9), (2, CAR), (3, PERSON), (4, SKY), (5, PERSON, True)
+    )
+    scene = Scene(truth, Categories.from_coco(CLASSES))
+    car, _, _, sky, _ = scene.segments
+    assert (car.id, car.name, car.category_id, car.is_thing, car.score) == (1, "car", 30, True, 0.9)
+    assert (car.box, car.area, sky.box, sky.is_thing) == ((0, 0, 2, 2), 4, (0, 2, 2, 3), False)
+    assert np.argwhere(sky.mask).tolist() == [[2, 0], [2, 1]]
+    assert list(scene.counts().items()) == [("car", 2), ("person", 1)]
+    assert scene.draw().size == (512, 384)
+    with pytest.raises(UserError, match="the map belongs to"):
+        Scene(truth, scene.categories, np.zeros((4, 3), np.uint8))
+
+
+def test_a_path_a_pil_image_an_array_and_a_list_give_the_same_scene(predictor, photo):
+    alone = predictor(str(photo))
+    assert alone.counts() == {"person": 1, "car": 1}
+    small = np.zeros((30, 20), np.uint8)
+    scenes = predictor([photo, small, Image.open(photo), np.array(Image.open(photo))])
+    assert scenes.pop(1).ids.shape == (30, 20)
+    assert [np.array_equal(scene.ids, alone.ids) for scene in scenes] == [True] * 3
+    assert predictor([]) == []
+
+
+def test_a_stream_is_safe_from_a_buffer_that_is_filled_again(predictor):
+    def camera(buffer):
+        for value in range(5):
+            buffer[:] = value
+            yield buffer
+
+    scenes = list(predictor.stream(camera(np.empty((32, 32, 3), np.uint8))))
+    assert [scene.image[0, 0, 0] for scene in scenes] == [0, 1, 2, 3, 4]
+
+
+GREY = np.arange(256, dtype=np.uint8).reshape(16, 16)
+RGB = np.stack([GREY] * 3, axis=2)
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        GREY,
+        GREY[..., None],
+        np.dstack([RGB, np.full_like(GREY, 255)]),
+        RGB / 255,
+        (RGB / 255).astype(np.float16),
+        RGB.astype(np.float32) * 0.999,
+        RGB.astype(np.int64),
+        RGB.astype(np.uint16) * 257,
+        GREY.astype(">u2") * 257,
+        np.asfortranarray(RGB[..., ::-1]),
+        Image.fromarray(GREY).convert("P"),
+        Image.fromarray(GREY.astype(np.uint16) * 257),
+    ],
+    ids=lambda image: getattr(image, "mode", None) or f"{image.dtype}{image.shape}",
+)
+def test_every_usual_form_of_an_image_gives_the_same_bytes(image):
+    assert as_photo(image).dtype == np.uint8
+    assert np.array_equal(as_photo(image), RGB)
+
+
+@pytest.mark.parametrize(
+    ("image", "cause"),
+    [
+        (None, "NoneType"),
+        ("missing.jpg", "missing.jpg"),
+        (RGB.transpose(2, 0, 1), "channels last"),
+        (RGB[None], "as a list"),
+        (RGB[:0], "16x0"),
+        (RGB / 127.5 - 1, "from -1 to 1"),
+        (RGB / 200, "from 0 to 1.275"),
+        (RGB * np.nan, "nan"),
+        (RGB.astype(np.int32) * 16, "4080"),
+        (GREY > 9, "bool"),
+        (np.broadcast_to(np.uint8(0), (10000, 9000)), "80 megapixels"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_ambiguous_image_is_refused_with_its_cause(image, cause):
+    with pytest.raises(UserError, match=cause):
+        as_photo(image)
+
+
+def test_settings_reach_a_config_and_an_ensemble(run, photo, tmp_path):
+    cfg, twin = load_config(run), shutil.copytree(run, tmp_path / "twin")
+    assert Predictor(cfg, score_threshold=1)(photo).counts() == {}
+    assert len(Predictor(cfg)(photo).counts()) == 2  # The caller's config is unchanged.
+    pair = Predictor([run, twin], overrides={"TEST.DETECTIONS_PER_IMAGE": 1})
+    assert sum(pair(photo).counts().values()) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "cause"),
+    [
+        ("starter", {"score_threshold": 50}, "between 0 and 1"),
+        ("model.onnx", {"overrides": ["TEST.AUG.ENABLED", True]}, "exported model"),
+        ([], {}, "empty"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(model, options, cause):
+    with pytest.raises(UserError, match=cause):
+        Predictor(model, **options)
