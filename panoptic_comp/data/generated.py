@@ -9,6 +9,8 @@ from tqdm import trange
 
 from panoptic_comp.data.images import distinct_ids
 from panoptic_comp.data.panoptic_writer import PanopticWriter
+from panoptic_comp.errors import UserError
+from panoptic_comp.files import read_json
 from panoptic_comp.structures import Categories, Panoptic, Segment
 
 SIDE = 256
@@ -35,10 +37,23 @@ _Y, _X = np.mgrid[:SIDE, :SIDE].astype(np.float32)
 
 
 def write_scenes(folder: Path, split: str, count: int, seed: int) -> None:
-    """Write `SPLIT.json`, its PNGs in `SPLIT/`, and the pictures in `SPLIT_images/`."""
-    images = folder / f"{split}_images"
+    """Write `SPLIT.json`, its PNGs in `SPLIT/`, and the pictures in `SPLIT_images/`.
+
+    Scenes from an earlier call are kept if their number is right, and otherwise replaced.
+    """
+    labels, images = folder / f"{split}.json", folder / f"{split}_images"
+    if labels.exists():
+        earlier = read_json(labels)
+        if not isinstance(earlier, dict) or earlier.get("categories") != CATEGORIES.to_coco():
+            raise UserError(f"Generated scenes would replace {labels}. Choose another OUTPUT_DIR.")
+        if len(earlier["images"]) == count:
+            return
+        labels.unlink()
+        for index in range(count, len(earlier["images"])):
+            (images / f"{index:04}.jpg").unlink(missing_ok=True)
+            (folder / split / f"{index:04}.png").unlink(missing_ok=True)
     images.mkdir(parents=True, exist_ok=True)
-    writer = PanopticWriter(folder / f"{split}.json", CATEGORIES)
+    writer = PanopticWriter(labels, CATEGORIES)
     for index in trange(count, desc=f"Generating {split} scenes", unit="scene"):
         picture, panoptic = generate_scene(np.random.default_rng([seed, index]))
         Image.fromarray(picture).save(images / f"{index:04}.jpg", quality=92)
@@ -46,8 +61,14 @@ def write_scenes(folder: Path, split: str, count: int, seed: int) -> None:
     writer.finish()
 
 
-def generate_scene(rng: np.random.Generator) -> tuple[np.ndarray, Panoptic]:
-    """An (H, W, 3) RGB picture and its labels."""
+def generate_scene(
+    rng: np.random.Generator, whole_masks: dict[int, np.ndarray] | None = None
+) -> tuple[np.ndarray, Panoptic]:
+    """An (H, W, 3) RGB picture and its labels. A later segment is in front of an earlier one.
+
+    Args:
+        whole_masks: if given, it receives each thing's (H, W) mask with its hidden part, by id.
+    """
     picture = np.zeros((SIDE, SIDE, 3), dtype=np.float32)
     ids = np.zeros((SIDE, SIDE), dtype=np.int32)
     classes: list[int] = []
@@ -63,7 +84,7 @@ def generate_scene(rng: np.random.Generator) -> tuple[np.ndarray, Panoptic]:
         wave = 12 * np.sin(_X / rng.uniform(25, 70) + rng.uniform(0, 7))
         paint(top * SIDE + wave < _Y, _stuff_texture(rng, category), category)
 
-    placed: list[tuple[int, int]] = []  # id, whole area
+    placed: list[tuple[int, int]] = []  # Each thing's id, and its whole area.
     centre = rng.uniform(60, SIDE - 60, 2)
     for _ in range(rng.integers(4, 9)):
         # Each object lands near the last, so most of them overlap.
@@ -74,6 +95,8 @@ def generate_scene(rng: np.random.Generator) -> tuple[np.ndarray, Panoptic]:
         if all(left[id_] >= _MIN_VISIBLE * area for id_, area in placed):
             paint(region, texture, category)
             placed.append((len(classes), int(region.sum())))
+            if whole_masks is not None:
+                whole_masks[len(classes)] = region
 
     segments = tuple(Segment(id_, classes[id_ - 1]) for id_ in distinct_ids(ids))
     return picture.clip(0, 255).astype(np.uint8), Panoptic(ids, segments)

@@ -40,6 +40,7 @@ from panoptic_comp.runs.folder import (
     CONFIG,
     CONFIG_HEADER,
     UNTRAINED,
+    is_latest,
     last_checkpoint,
     own_calibration,
 )
@@ -152,9 +153,8 @@ def use_own_calibration(cfg: CfgNode, source: str | Path) -> None:
     if is_given(cfg, CALIBRATION) or is_starter(source):
         return
     run, named = run_folder(source) or Path(cfg.OUTPUT_DIR), cfg.PANOPTIC_COMP.FUSION.CALIBRATION
-    latest = last_checkpoint(run)
-    is_own_model = latest and latest.resolve() == Path(cfg.MODEL.WEIGHTS).resolve()
-    if is_own_model and not is_ensemble(cfg) and (path := own_calibration(run)):
+    is_own_model = is_latest(run, cfg.MODEL.WEIGHTS) and not is_ensemble(cfg)
+    if is_own_model and (path := own_calibration(run)):
         logger.info("Using the calibration %s", path)
         assign(cfg, CALIBRATION, path, given=False)
     elif named and not Path(named).exists() and (moved := run / Path(named).name).exists():

@@ -31,6 +31,11 @@ def last_checkpoint(run: Path) -> Path | None:
     return paths[-1] if paths else None
 
 
+def is_latest(run: Path, weights: str) -> bool:
+    latest = last_checkpoint(run)
+    return bool(latest and latest.resolve() == Path(weights).resolve())
+
+
 def own_calibration(run: Path) -> Path | None:
     """The run's calibration file, unless it is for something else, such as an ensemble."""
     path = run / OWN_CALIBRATION

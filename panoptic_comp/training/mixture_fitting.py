@@ -5,7 +5,7 @@ Shapes: P feature vectors of D channels, N instances.
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import timedelta
 from itertools import chain, islice
 from typing import Any
@@ -38,22 +38,61 @@ def fit_mixture(cfg: CfgNode, model: nn.Module) -> None:
     It freezes the backbone and FPN. Unless a loaded checkpoint has brought a mixture, it then
     loads the baseline `cfg.MODEL.WEIGHTS`, and fits the mixture on `cfg.DATASETS.TRAIN`.
     """
-    network: Any = model.module if isinstance(model, DistributedDataParallel) else model
-    mixture = mixture_of(network)
-    if mixture is None:
-        raise UserError("fit_mixture needs MODEL.ROI_HEADS.NAME CompositionalROIHeads.")
-    if any(parameter.requires_grad for parameter in network.backbone.parameters()):
-        freeze_backbone(network.backbone)
-        if isinstance(model, DistributedDataParallel):
-            # Rebuilds DDP's list of parameters; it would wait for the frozen ones' gradients.
-            model.__setstate__(model.__getstate__())
+    network, mixture = _with_frozen_backbone(model)
     if not mixture.is_fitted:
         load_baseline(cfg, network)
     if mixture.is_fitted:
         logger.info("The checkpoint has a fitted mixture, which is kept.")
         return
 
-    features = torch.cat(comm.all_gather(_sample_features(cfg, network)))
+    settings = cfg.PANOPTIC_COMP.MIXTURE
+    loader, available = _unaugmented_loader(cfg)
+    with autocast(cfg):
+        fit_mixture_to_batches(
+            network,
+            loader,
+            max_images=min(available, settings.MAX_IMAGES),
+            max_features=settings.MAX_FEATURES,
+            background=settings.BACKGROUND,
+            seed=max(cfg.SEED, 0),
+        )
+
+
+def fit_mixture_to_batches(
+    model: nn.Module,
+    batches: Iterable[list[dict[str, Any]]],
+    *,
+    max_images: int = 10_000,
+    max_features: int = 200_000,
+    background: bool = True,
+    seed: int = 0,
+) -> None:
+    """`fit_mixture` without a config, for a model whose trained backbone is already loaded.
+
+    Call it in every process. It freezes the backbone, and keeps a mixture that is already fitted.
+
+    Args:
+        batches: training batches, best without augmentation.
+        max_images, max_features: bounds on the sample, over all processes.
+        background: also fit to features from around the objects.
+    """
+    network, mixture = _with_frozen_backbone(model)
+    if mixture.is_fitted:
+        return
+    processes = comm.get_world_size()
+    count = math.ceil(max_images / processes)
+    images = tqdm(
+        islice(chain.from_iterable(batches), count),
+        "Collecting features",
+        total=count,
+        unit="image",
+        disable=not comm.is_main_process(),
+    )
+    with torch.no_grad(), inference_context(network):
+        chunks = (image_features(network, inputs, background) for inputs in images)
+        share = uniform_sample(chunks, max_features // processes)
+
+    features = torch.cat(comm.all_gather(share))
     components = len(mixture.weights)
     if len(features) < 2 * components:
         raise UserError(
@@ -62,11 +101,11 @@ def fit_mixture(cfg: CfgNode, model: nn.Module) -> None:
         )
     # The other processes may have to wait longer than the usual half hour.
     patient = None
-    if comm.get_world_size() > 1:
+    if processes > 1:
         patient = torch.distributed.new_group(backend="gloo", timeout=timedelta(hours=12))
     if comm.is_main_process():
         logger.info("Fitting %d components to %d feature vectors.", components, len(features))
-        mixture.fit(features, seed=max(cfg.SEED, 0), verbose=True)
+        mixture.fit(features, seed=seed, verbose=True)
     # DDP does not pass buffers on.
     fitted = {key: value.cpu() for key, value in mixture.state_dict().items()}
     mixture.load_state_dict(comm.all_gather(fitted, patient)[0])
@@ -95,7 +134,7 @@ def border_strips(boxes: Tensor, size: Size) -> Boxes:
 
 
 def image_features(network: Any, inputs: dict[str, Any], background: bool) -> Tensor:
-    """(P, D): the lattice cells inside each instance's mask, and all cells of the border strips."""
+    """(P, D): the RoI cells inside each instance's mask, and all cells of the border strips."""
     truth = inputs["instances"].to(network.device)
     boxes = truth.gt_boxes
     if background:
@@ -130,32 +169,34 @@ def uniform_sample(chunks: Iterable[Tensor], limit: int) -> Tensor:
     return rows[0]
 
 
-@torch.no_grad()
-def _sample_features(cfg: CfgNode, network: nn.Module) -> Tensor:
-    """This process's share of the sample."""
-    settings, processes = cfg.PANOPTIC_COMP.MIXTURE, comm.get_world_size()
-    images, available = _training_images(cfg)
-    count = math.ceil(min(available, settings.MAX_IMAGES) / processes)
-    progress = tqdm(
-        islice(images, count),
-        "Collecting features",
-        total=count,
-        unit="image",
-        disable=not comm.is_main_process(),
-    )
-    with inference_context(network), autocast(cfg):
-        chunks = (image_features(network, inputs, settings.BACKGROUND) for inputs in progress)
-        return uniform_sample(chunks, settings.MAX_FEATURES // processes)
+def _with_frozen_backbone(model: nn.Module) -> tuple[Any, Mixture]:
+    """The model without its DDP wrapper, and its mixture."""
+    network: Any = model.module if isinstance(model, DistributedDataParallel) else model
+    mixture = mixture_of(network)
+    if mixture is None:
+        raise UserError("fit_mixture needs MODEL.ROI_HEADS.NAME CompositionalROIHeads.")
+    if any(parameter.requires_grad for parameter in network.backbone.parameters()):
+        freeze_backbone(network.backbone)
+        if isinstance(model, DistributedDataParallel):
+            # This rebuilds DDP's list of parameters, or it would wait for frozen ones' gradients.
+            model.__setstate__(model.__getstate__())
+    return network, mixture
 
 
-def _training_images(cfg: CfgNode) -> tuple[Iterator[dict[str, Any]], int]:
-    """An endless stream, from our datasets or stock ones, and the number of distinct images."""
+def _unaugmented_loader(cfg: CfgNode) -> tuple[Any, int]:
+    """An endless loader of our datasets or stock ones, and the number of distinct images.
+
+    The thesis collects its features without augmentation, so the images are only resized.
+    """
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.INPUT.MIN_SIZE_TRAIN = (max(cfg.INPUT.MIN_SIZE_TRAIN),) * 2
+    cfg.INPUT.RANDOM_FLIP, cfg.INPUT.CROP.ENABLED = "none", False
+    cfg.PANOPTIC_COMP.COPY_PASTE.PROBABILITY = 0.0
     if all(map(is_ours, cfg.DATASETS.TRAIN)):
         records = training_records(cfg)
-        loader = build_train_loader(cfg, records)
-    else:
-        records = get_detection_dataset_dicts(
-            cfg.DATASETS.TRAIN, filter_empty=cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS
-        )
-        loader = build_detection_train_loader(cfg, dataset=records)
-    return chain.from_iterable(loader), len(records)
+        return build_train_loader(cfg, records), len(records)
+    records = get_detection_dataset_dicts(
+        cfg.DATASETS.TRAIN, filter_empty=cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS
+    )
+    return build_detection_train_loader(cfg, dataset=records), len(records)

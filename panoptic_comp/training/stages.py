@@ -118,7 +118,7 @@ def evaluate_only(source: str | Path, overrides: Sequence[Any] = ()) -> dict[str
     check_merger_settings(cfg)
     if is_ensemble(cfg) and "OUTPUT_DIR" not in overrides[::2]:
         raise UserError(f"Give an OUTPUT_DIR, or the ensemble's results would replace {source}'s.")
-    names = register_split(cfg, "TEST")
+    names = register_split(cfg, "TEST", checkpoint.categories)
     if not names:
         raise UserError("No test set. Set PANOPTIC_COMP.DATA.TEST.LABELS and .IMAGES.")
     set_categories(cfg, checkpoint.categories or categories_of(cfg) or find_dataset(names[0])[1])

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import cv2
 import pytest
@@ -9,7 +10,7 @@ from panoptic_comp import load_config
 from panoptic_comp.data.labels import Source
 from panoptic_comp.training.stages import evaluate_only
 from tests.commands.helpers import command, failure
-from tests.helpers import edit_json, evaluate_files
+from tests.helpers import STREET, edit_json, evaluate_files, write_dataset
 from tests.overlaps import rle, write_overlaps
 
 
@@ -87,17 +88,31 @@ def test_only_an_earlier_calibration_is_replaced(folder):
     assert labels.read_text() == before
 
 
+@pytest.mark.parametrize("has_list", [True, False], ids=["new run", "released run"])
+def test_training_images_are_left_out_under_any_name(run, tmp_path, capsys, has_list):
+    run = shutil.copytree(run, tmp_path / "run")
+    if not has_list:
+        (run / "training_images.json").unlink()
+
+    def arguments(count):
+        labels = write_dataset(tmp_path / str(count), [STREET] * count)  # Two are the run's.
+        (labels.parent / "images/1.jpg").rename(labels.parent / "images/copy.jpg")
+        edit_json(labels, lambda content: content["images"][0].update(file_name="copy.jpg"))
+        return "calibrate", labels, "--images", labels.parent / "images", "--model", run
+
+    assert "trained on 2 of the 2 images" in failure(*arguments(2))
+    command(*arguments(5))
+    assert "left out" in capsys.readouterr().out
+    file = load_config(run).PANOPTIC_COMP.FUSION.CALIBRATION
+    assert file == str(run / "calibration.json")
+    assert json.loads((run / "calibration.json").read_text())["images"] == 3
+
+
 def test_a_models_calibration_reaches_every_way_of_predicting(run, tmp_path):
     data, file = run.parent / "data", tmp_path / "calibration.json"
+    labels = write_dataset(tmp_path / "some unseen", [STREET] * 4)
     command(
-        "calibrate",
-        data / "labels.json",
-        "--images",
-        data / "images",
-        "--model",
-        run,
-        "--out",
-        file,
+        "calibrate", labels, "--images", labels.parent / "images", "--model", run, "--out", file
     )
     assert "panoptic head" in json.loads(file.read_text())["held_out"][-1]["step"]
 

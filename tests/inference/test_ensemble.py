@@ -11,7 +11,7 @@ from panoptic_comp import UserError, load_config
 from panoptic_comp.inference.predictor import Predictor
 from panoptic_comp.training.stages import evaluate_only
 from tests.commands.helpers import command, failure
-from tests.helpers import CAR, PERSON, ROAD, SKY
+from tests.helpers import CAR, PERSON, ROAD, SKY, STREET, write_dataset
 
 RUNS, STUFF_RUNS = "PANOPTIC_COMP.ENSEMBLE.RUNS", "PANOPTIC_COMP.ENSEMBLE.STUFF_RUNS"
 
@@ -74,7 +74,8 @@ def test_an_ensemble_of_twins_is_the_run_with_the_greedy_merge(run, photo, tmp_p
 
 
 def test_calibrate_learns_which_run_to_believe(run, upside_down, photo, tmp_path):
-    data, file = run.parent / "data", tmp_path / "calibration.json"
+    data = write_dataset(tmp_path / "half unseen", [STREET] * 4).parent
+    file = tmp_path / "calibration.json"
     models = "--model", run, "--stuff-model", run, "--stuff-model", upside_down
     command("calibrate", data / "labels.json", "--images", data / "images", *models, "--out", file)
     swapped = [STUFF_RUNS, [str(upside_down), str(run)]]

@@ -1,10 +1,13 @@
+import numpy as np
 import pytest
 import torch
 from detectron2.modeling import build_model
+from PIL import Image
 
 from panoptic_comp import UserError, fit_mixture
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.runs.datasets import training_records
+from panoptic_comp.training import mixture_fitting
 from panoptic_comp.training.baseline import load_baseline
 from panoptic_comp.training.mixture_fitting import border_strips, image_features, uniform_sample
 from tests.helpers import tiny_config, write_dataset
@@ -38,6 +41,23 @@ def test_the_sample_is_bounded_and_favours_neither_early_nor_late_images():
     sample = uniform_sample(torch.arange(100_000.0)[:, None].split(300), limit=2000)
     assert len(sample.unique()) == 2000
     assert sample.histc(4, 0, 100_000).tolist() == pytest.approx([500] * 4, abs=70)
+
+
+def test_features_are_collected_without_augmentation(labels, run, monkeypatch):
+    seen = []
+
+    def note(network, inputs, background):
+        seen.append(inputs["image"])
+        return image_features(network, inputs, background)
+
+    monkeypatch.setattr(mixture_fitting, "image_features", note)
+    heavy = ["INPUT.CROP.ENABLED", True, "INPUT.MIN_SIZE_TRAIN", (32, 48, 64)]
+    heavy += ["PANOPTIC_COMP.COPY_PASTE.PROBABILITY", 1]
+    cfg = tiny_config(labels, "MODEL.WEIGHTS", run / "baseline/model_final.pth", *heavy)
+    fit_mixture(cfg, build_model(cfg))
+    photos = [np.array(Image.open(path)) for path in (labels.parent / "images").iterdir()]
+    assert len(seen) == 2
+    assert all(any(np.array_equal(image.permute(1, 2, 0), p) for p in photos) for image in seen)
 
 
 def test_no_mixture_is_fitted_without_weights(labels):
