@@ -1,11 +1,10 @@
 """Fit the order, thresholds and erasing to labels."""
 
 import argparse
-import math
-import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from detectron2.config import CfgNode
 
@@ -19,8 +18,8 @@ from panoptic_comp.commands.model_arguments import (
 )
 from panoptic_comp.config.fusion import CALIBRATION
 from panoptic_comp.config.model import categories_of
-from panoptic_comp.data.dataset import Dataset, Record
-from panoptic_comp.data.labels import Source, require_photos
+from panoptic_comp.data.dataset import Dataset
+from panoptic_comp.data.labels import Source, read_for_model, write_subset
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import read_json, write_json
 from panoptic_comp.inference.calibrate import (
@@ -84,19 +83,17 @@ def _held_out_images(source: Source, cfg: CfgNode, runs: list[str], limit: int) 
     ensemble = cfg.PANOPTIC_COMP.ENSEMBLE
     folders = {run_folder(run) for run in (*runs, *ensemble.RUNS, *ensemble.STUFF_RUNS)}
     seen = set().union(*(training_fingerprints(folder) for folder in folders if folder))
-
-    def unseen(dataset: Dataset) -> list[Record]:
-        prints = fingerprints(record["file_name"] for record in dataset.records)
-        return [r for r, own in zip(dataset.records, prints, strict=True) if own not in seen]
-
-    dataset = labelled_images(source, limit, categories_of(cfg))
-    require_photos(dataset, source)
-    if not seen or len(unseen(dataset)) == len(dataset.records):
-        return dataset
-    dataset = labelled_images(source, sys.maxsize, categories_of(cfg))
-    records, total = unseen(dataset), len(dataset.records)
-    cause = f"The model trained on {total - len(records)} of the {total} images in {source.labels}"
-    if len(records) < 2:
-        raise UserError(f"{cause}. Calibrate on images that it has not seen, such as a val set.")
-    print(f"{cause}. They are left out.")
-    return replace(dataset, records=records[:: math.ceil(len(records) / limit)])
+    categories = categories_of(cfg)
+    records = read_for_model(source, categories).records
+    prints = fingerprints(record["file_name"] for record in records)
+    unseen = [record for record, own in zip(records, prints, strict=True) if own not in seen]
+    if len(unseen) < len(records):
+        cause = f"The model trained on {len(records) - len(unseen)} of the {len(records)} images"
+        if len(unseen) < 2:
+            raise UserError(f"{cause} in {source.labels}. Calibrate on others, such as a val set.")
+        print(f"{cause}. They are left out.")
+    with TemporaryDirectory() as folder:
+        write_subset(subset := Path(folder, "unseen.txt"), unseen)
+        return labelled_images(
+            replace(source.for_model(categories), subset=subset), limit, categories
+        )
