@@ -151,7 +151,7 @@ def test(cfg: CfgNode, model: Any, split: Split) -> DatasetScores:
     scores = torch.cat([one.evidence.scores for one in seen]).sort(descending=True).values
     threshold = float(scores[: _DETECTIONS * len(seen)][-1])
     settings = Calibration([""] * categories.num_things, score_threshold=threshold)
-    merger = settings.merger(categories.num_stuff)
+    merger = settings.merger()
     return DatasetScores([score(one, merger, categories) for one in seen], categories)
 
 

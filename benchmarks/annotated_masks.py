@@ -26,12 +26,12 @@ from panoptic_comp.inference.result_files import ResultFiles, fuse_files
 
 def thing_qualities(source: Source, results: Path) -> Iterator[tuple[str, float]]:
     dataset = labelled_images(source, limit=5000)
-    count, collages = dataset.categories.num_things, ResultFiles(dataset, results)
+    count, files = dataset.categories.num_things, ResultFiles(dataset, results)
     default, out = Calibration(dataset.categories.names[:count]), results.with_name("fused")
-    fuse_files(dataset, collages, default, out)
+    fuse_files(dataset, files, default, out)
     yield "fuse, by default", score_file(source, out / "panoptic.json").results["PQ_th"]
 
-    search = Search(result_samples(collages, dataset), default)
+    search = Search(result_samples(files, dataset), default)
     orders = propose_orders(search.samples, search.fits)
     counts = held_out_counts(search.samples, list(orders.values()), "Merging")
     search.run()

@@ -58,13 +58,13 @@ def test(
     tuning = list(look_at(cfg, model, split.tuning))
     tuned = replace(tune_greedy_merge(cfg, tuning), erase_below=erase_below)
     write_json(kept.with_name(kept.stem.replace("scores", "tuned") + ".json"), tuned.to_json(), 1)
-    mergers: dict[str, Merger] = {GREEDY: tuned.merger(categories.num_stuff)}
+    mergers: dict[str, Merger] = {GREEDY: tuned.merger()}
     if isinstance(head := model.merger, PanopticHead) and not variant:
         best = tune_threshold(cfg, tuning, lambda value: replace(head, score_thresh=value))
         mergers[OWN] = replace(head, score_thresh=best)
     elif model.merged_things:
         stock = replace(tuned, order="score", class_thresholds={}, erase_below=0.0)
-        mergers[OWN] = stock.merger(categories.num_stuff)
+        mergers[OWN] = stock.merger()
     images = [
         [score(seen, merger, categories) for merger in mergers.values()]
         for seen in look_at(cfg, model, split.test)

@@ -1,6 +1,7 @@
 """Scoring a model with its thresholds tuned on images that it neither trains nor is tested on."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from panoptic_comp.evaluation.quality import panoptic_quality
 from panoptic_comp.fusion.calibration.samples import FOLDS, Samples
 from panoptic_comp.fusion.calibration.steps import propose_thresholds
 from panoptic_comp.fusion.calibration_file import Calibration
-from panoptic_comp.fusion.collage import collage_of
+from panoptic_comp.fusion.pasted_masks import paste_evidence
 from panoptic_comp.structures import Categories, Evidence, Panoptic
 
 Merger = Callable[[Evidence], Panoptic]
@@ -44,7 +45,8 @@ def tune_greedy_merge(cfg: CfgNode, tuning: Sequence[Seen]) -> Calibration:
     categories = categories_of(cfg)
     samples = Samples(categories)
     for record, evidence in tuning:
-        samples.add(record, collage_of(evidence, range(0), with_confidence=False))
+        things = replace(evidence, semantic_logits=None)
+        samples.add(record, paste_evidence(things, [0.0] * categories.num_things, False))
     start = Calibration(categories.names[: categories.num_things])
     _, by_class = propose_thresholds(samples, [start] * (FOLDS + 1))
     return by_class[-1]

@@ -7,6 +7,7 @@ from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventStorage
 
 from panoptic_comp import train
+from panoptic_comp.ops import backends
 from tests.helpers import tiny_overrides, write_dataset
 
 
@@ -27,6 +28,16 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     return request.param
+
+
+@pytest.fixture
+def kernel_device(monkeypatch):
+    """Where the Triton kernels run: on a GPU, or else in Triton's interpreter."""
+    pytest.importorskip("triton")
+    if torch.cuda.is_available():
+        return "cuda"
+    monkeypatch.setattr(backends, "suits_triton", lambda x: x.dtype != torch.float64)
+    return "cpu"
 
 
 @pytest.fixture(scope="session")

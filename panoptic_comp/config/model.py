@@ -13,19 +13,19 @@ ENSEMBLE = "PanopticEnsemble"
 
 
 def add_model_keys(ours: CfgNode) -> None:
-    # Filled from the dataset by `configure_datasets`. Things come first.
+    # `configure_datasets` fills these from the dataset. Things come first.
     ours.CLASSES = CfgNode()
     ours.CLASSES.NAMES = []
     ours.CLASSES.IDS = []
     ours.CLASSES.COLORS = []
     ours.CLASSES.NUM_THINGS = 0
-    # Take COCO's 133 instead, for weights from the model zoo. Predicting then needs no dataset.
+    # True takes COCO's 133 classes, for the model zoo's weights. Predicting then needs no dataset.
     ours.CLASSES.COCO = False
 
     # UPSNet adds res5's global average, through a linear layer, to the P5 lateral.
     ours.GLOBAL_CONTEXT = False
 
-    # For `build_timm_fpn_backbone`.
+    # The settings of `build_timm_fpn_backbone`.
     ours.TIMM = CfgNode()
     ours.TIMM.CNN = "resnet18.a1_in1k"
     # A ViT that supplies strides 16 and 32, leaving 4 and 8 to the CNN.
@@ -41,7 +41,7 @@ def add_model_keys(ours: CfgNode) -> None:
     # PanopticFPN's layout, with one channel for all things, in place of one for every class.
     ours.SEMANTIC_HEAD.MERGED_THINGS = False
 
-    # For predicting and evaluating with a run folder: further runs with the same classes.
+    # Further runs with the same classes, which join a run folder in predicting and evaluating.
     ours.ENSEMBLE = CfgNode()
     ours.ENSEMBLE.RUNS = []
     # If any are named, stuff comes only from these, and the others give only things.
@@ -76,10 +76,10 @@ def add_model_keys(ours: CfgNode) -> None:
     ours.CLASSIFIER.MATCHED_PROPOSALS = False
     ours.CLASSIFIER.BACKGROUND_PER_FOREGROUND = 4
     ours.CLASSIFIER.MAX_ROIS = 512
-    # The one key here for SoftCompositionalROIHeads: how often it corrects a box in testing.
+    # How often SoftCompositionalROIHeads corrects a box in testing. It reads no other key here.
     ours.CLASSIFIER.PASSES = 2
 
-    # In testing, once the detections have masks.
+    # A second look at the detections in testing, once they have masks.
     ours.RESCORING = CfgNode()
     # The power in a score of the semantic head's belief in that class, inside the mask. It needs
     # a semantic channel for each thing class.
@@ -95,8 +95,8 @@ def add_model_keys(ours: CfgNode) -> None:
     ours.SUBJECT_ATTENTION = CfgNode()
     ours.SUBJECT_ATTENTION.CONV_DIMS = (128, 32)
 
-    # Six of the eight. The others are MODEL.SEM_SEG_HEAD.LOSS_WEIGHT and
-    # MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT.
+    # Weights of six of the thesis's eight losses. The others are MODEL.SEM_SEG_HEAD.LOSS_WEIGHT
+    # and MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT.
     ours.LOSS_WEIGHTS = CfgNode()
     ours.LOSS_WEIGHTS.CLASS = 1.0
     ours.LOSS_WEIGHTS.FOREGROUND_ATTENTION = 1.0
@@ -104,12 +104,16 @@ def add_model_keys(ours: CfgNode) -> None:
     ours.LOSS_WEIGHTS.SUBJECT_ATTENTION = 1.0
     ours.LOSS_WEIGHTS.SEMANTIC_ROI = 0.04
     ours.LOSS_WEIGHTS.PANOPTIC = 0.1
-    # Of each stage of the Hybrid Task Cascade.
+    # The weight of each stage of the Hybrid Task Cascade.
     ours.LOSS_WEIGHTS.STAGES = (1.0, 0.5, 0.25)
 
-    # Of the network in testing: "fp32", "bf16" or "fp16". "auto" is bf16 on CPUs that have it
-    # natively, and otherwise fp32. The mixture and the merge are always in fp32.
+    # The network's precision in testing: "fp32", "bf16" or "fp16". "auto" is bf16 on devices that
+    # have it natively, and otherwise fp32. The mixture and the merge are always in fp32.
     ours.TEST_PRECISION = "auto"
+    # On a GPU, testing replays the network as CUDA graphs.
+    ours.CUDA_GRAPHS = True
+    # On a GPU, "auto" is our Triton kernel where Triton is installed. "detectron2" is its own op.
+    ours.DEFORM_CONV = "auto"
 
 
 def categories_of(cfg: CfgNode) -> Categories:

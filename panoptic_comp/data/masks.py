@@ -11,6 +11,9 @@ from torch import Tensor
 
 from panoptic_comp.structures import Panoptic
 
+# A mask is read at this many points along each side of a cell.
+SAMPLES = 3
+
 
 class SegmentMasks:
     """Masks that share one id map; a stand-in for Detectron2's `BitMasks` in training.
@@ -43,23 +46,25 @@ class SegmentMasks:
 
     def crop_and_resize(self, boxes: Tensor, mask_size: int) -> Tensor:
         """(N, mask_size, mask_size): whether a mask fills half or more of each cell of its box."""
-        samples, ids = 3, self.ids[:, None, None]
-        ys, xs = _cell_centres(boxes, mask_size * samples, self.id_map.shape)
+        ys, xs = cell_centres(boxes, mask_size * SAMPLES, self.id_map.shape)
+        ids = self.ids[:, None, None]
         hits = self.id_map[ys, xs] == ids if self.uncut is None else self.uncut[ids, ys, xs]
-        return F.avg_pool2d(hits[:, None].float(), samples)[:, 0] >= 0.5
+        return filled_cells(hits)
 
 
-def crop_labels(labels: Tensor, boxes: Tensor, side: int) -> Tensor:
-    """(N, side, side): the (H, W) labels at the centres of the cells of (N, 4) boxes."""
-    return labels[_cell_centres(boxes, side, labels.shape)]
-
-
-def _cell_centres(boxes: Tensor, side: int, size: torch.Size) -> tuple[Tensor, Tensor]:
+def cell_centres(boxes: Tensor, side: int, size: Tensor | torch.Size) -> tuple[Tensor, Tensor]:
+    """(N, side, 1) rows and (N, 1, side) columns, in an image of `size`, or of (N, 2) sizes."""
     steps = (torch.arange(side, device=boxes.device) + 0.5) / side
     x0, y0, x1, y1 = boxes[:, :, None].unbind(1)
-    ys = (y0 + steps * (y1 - y0)).long().clamp(0, size[0] - 1)
-    xs = (x0 + steps * (x1 - x0)).long().clamp(0, size[1] - 1)
+    height, width = size[:, :, None].unbind(1) if isinstance(size, Tensor) else size
+    ys = (y0 + steps * (y1 - y0)).long().clamp(min=0).clamp(max=height - 1)
+    xs = (x0 + steps * (x1 - x0)).long().clamp(min=0).clamp(max=width - 1)
     return ys[:, :, None], xs[:, None, :]
+
+
+def filled_cells(hits: Tensor) -> Tensor:
+    """(N, k, k): the cells in which half or more of their SAMPLES x SAMPLES points are hits."""
+    return F.avg_pool2d(hits[:, None].float(), SAMPLES)[:, 0] >= 0.5
 
 
 def tight_boxes(positions: np.ndarray, count: int) -> np.ndarray:

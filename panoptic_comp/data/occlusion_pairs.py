@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from panoptic_comp.ops.arrays import arange
 from panoptic_comp.structures import Panoptic
 
 
@@ -38,20 +39,21 @@ def match_masks(
 
 
 def overlapping(masks: Tensor, areas: Tensor, min_overlap: float) -> Tensor:
-    """(N, N): whether two of the (N, P) masks share `min_overlap` or more of either."""
-    shared = masks.float() @ masks.float().T
-    is_enough = shared >= min_overlap * areas[:, None].minimum(areas)
-    return (is_enough & (shared > 0)).fill_diagonal_(False)
+    """(..., N, N): whether two of the (..., N, P) masks share `min_overlap` or more of either."""
+    shared = masks.float() @ masks.float().mT
+    is_enough = shared >= min_overlap * areas[..., :, None].minimum(areas[..., None, :])
+    rows = arange(0, masks.shape[-2], masks)
+    return is_enough & (shared > 0) & (rows[:, None] != rows)
 
 
 def in_front(masks: Tensor, ids: Tensor, owners: Tensor) -> Tensor:
-    """(N, N): whether the row's segment owns over half of what the two masks share.
+    """(..., N, N): whether the row's segment owns over half of what the two masks share.
 
     Args:
-        masks: (N, P) bool.
-        ids: (N,) the segment that each mask shows.
-        owners: (P,) the segment that each pixel belongs to.
+        masks: (..., N, P) bool.
+        ids: (..., N) the segment that each mask shows.
+        owners: (..., P) the segment that each pixel belongs to.
     """
     # What a mask owns counts for it, and the rest against.
-    balance = masks * (2.0 * (owners == ids[:, None]) - 1) @ masks.float().T
-    return (balance > 0) & (ids[:, None] != ids)
+    balance = masks * (2.0 * (owners[..., None, :] == ids[..., None]) - 1) @ masks.float().mT
+    return (balance > 0) & (ids[..., :, None] != ids[..., None, :])

@@ -10,27 +10,9 @@ from pycocotools.cocoeval import COCOeval
 
 from panoptic_comp.data.coco_json import image_key
 from panoptic_comp.data.dataset import Dataset
-from panoptic_comp.data.id_maps import coco_annotation
-from panoptic_comp.structures import Evidence
 
 # COCO annotations with model indices for classes, by image key.
 ByImage = Mapping[str, list[dict[str, Any]]]
-
-
-def detections_of(evidence: Evidence) -> list[dict[str, Any]]:
-    """As COCO results. One mask is pasted at a time, so large images take little memory."""
-    from panoptic_comp.fusion.instances import pasted_instances  # It needs torch.
-
-    results = []
-    for row in range(len(evidence.scores)):
-        found = pasted_instances(evidence.select(slice(row, row + 1)), evidence.original_size)
-        if len(found):
-            x0, y0, x1, y1 = found.pred_boxes.tensor[0].tolist()
-            result = coco_annotation(found.pred_masks[0].cpu().numpy(), int(found.pred_classes))
-            results.append(
-                result | {"bbox": [x0, y0, x1 - x0, y1 - y0], "score": float(found.scores)}
-            )
-    return results
 
 
 def average_precision(

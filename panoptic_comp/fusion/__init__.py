@@ -1,1 +1,1 @@
-"""From Evidence to Panoptic."""
+"""From Evidence to Panoptic. The mergers need no torch: they also serve exported models."""

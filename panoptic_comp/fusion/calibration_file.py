@@ -35,11 +35,10 @@ class Calibration:
     keeps_panoptic_head: bool = False
     ensemble: Sequence[RunWeights] = ()  # empty for equal weights
 
-    def merger(self, num_stuff: int, heads: Collection[str] = (), **limits: Any) -> GreedyMerge:
+    def merger(self, heads: Collection[str] = (), **limits: Any) -> GreedyMerge:
         """`heads` are the model's learned orders; `limits` are further fields of `GreedyMerge`."""
         return GreedyMerge(
             np.array([self.class_thresholds.get(n, self.score_threshold) for n in self.things]),
-            range(len(self.things), len(self.things) + num_stuff),
             build_order(self.order, self.priors, heads),
             erase_below=self.erase_below,
             **limits,
@@ -72,7 +71,11 @@ class Calibration:
 
 def read_calibration(path: Path, things: Sequence[str]) -> Calibration:
     """The settings for `things`. Those that the file does not name get its global ones."""
-    content = read_json(path)
+    return parse_calibration(read_json(path), things, path)
+
+
+def parse_calibration(content: Any, things: Sequence[str], path: Path) -> Calibration:
+    """`content` is what `Calibration.to_json` gave, and `path` the file that held it."""
     try:
         if content[VERSION_KEY] > VERSION:
             raise UserError(f"{path} was written by a newer panoptic-comp. Upgrade to open it.")

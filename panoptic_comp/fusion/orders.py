@@ -1,6 +1,6 @@
 """Which of two things is in front (Chen et al. 2019, 1.2.1).
 
-An order turns a collage into (N, N) verdicts: positive where the row is in front of the column,
+An order turns pasted masks into an (N, N) matrix: positive where the row is in front of the column,
 negative where it is behind, and 0 to leave the pair in score order.
 """
 
@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from panoptic_comp.errors import UserError
-from panoptic_comp.fusion.collage import Collage
+from panoptic_comp.fusion.pasted_masks import PastedMasks
 
-Order = Callable[[Collage], np.ndarray]
+Order = Callable[[PastedMasks], np.ndarray]
 
 DEFAULT_ORDER = "size+"
 LEARNED = ("SRM", "OCFusion", "OCFusion+")
@@ -41,50 +41,50 @@ class ClassPriors:
         return _higher(self.ranks)
 
 
-def by_score(collage: Collage) -> np.ndarray:
-    return _higher(collage.scores)
+def by_score(masks: PastedMasks) -> np.ndarray:
+    return _higher(masks.scores)
 
 
-def by_size(collage: Collage) -> np.ndarray:
+def by_size(masks: PastedMasks) -> np.ndarray:
     """Of two classes' masks, the smaller is in front."""
-    return _across_classes(_higher(-collage.areas), collage)
+    return _across_classes(_higher(-masks.areas), masks)
 
 
-def by_size_unless_rivals(collage: Collage) -> np.ndarray:
-    return _unless_rivals(by_size(collage), collage)
+def by_size_unless_rivals(masks: PastedMasks) -> np.ndarray:
+    return _unless_rivals(by_size(masks), masks)
 
 
-def by_hierarchy(collage: Collage) -> np.ndarray:
+def by_hierarchy(masks: PastedMasks) -> np.ndarray:
     """In front if over half of its box is in the other's. If both are, the larger share wins."""
-    shared = _shared_by_boxes(collage)
+    shared = _shared_by_boxes(masks)
     inside = shared / shared.diagonal()[:, None]
     inside[inside <= 0.5] = 0
     return np.sign(inside - inside.T)
 
 
-def by_hierarchy_across_classes(collage: Collage) -> np.ndarray:
-    return _across_classes(by_hierarchy(collage), collage)
+def by_hierarchy_across_classes(masks: PastedMasks) -> np.ndarray:
+    return _across_classes(by_hierarchy(masks), masks)
 
 
-def by_statistics(priors: ClassPriors, collage: Collage) -> np.ndarray:
-    return priors.statistical_matrix()[np.ix_(collage.classes, collage.classes)]
+def by_statistics(priors: ClassPriors, masks: PastedMasks) -> np.ndarray:
+    return priors.statistical_matrix()[np.ix_(masks.classes, masks.classes)]
 
 
-def by_rank(priors: ClassPriors, collage: Collage) -> np.ndarray:
-    return _higher(priors.ranks[collage.classes])
+def by_rank(priors: ClassPriors, masks: PastedMasks) -> np.ndarray:
+    return _higher(priors.ranks[masks.classes])
 
 
-def by_rank_and_size(priors: ClassPriors, collage: Collage) -> np.ndarray:
-    ranks = priors.ranks_beside_size[collage.classes] - priors.size_weight * np.log(collage.areas)
-    return _unless_rivals(_across_classes(_higher(ranks), collage), collage)
+def by_rank_and_size(priors: ClassPriors, masks: PastedMasks) -> np.ndarray:
+    ranks = priors.ranks_beside_size[masks.classes] - priors.size_weight * np.log(masks.areas)
+    return _unless_rivals(_across_classes(_higher(ranks), masks), masks)
 
 
-def by_head(name: str, collage: Collage) -> np.ndarray:
-    return collage.verdicts[name]
+def by_head(name: str, masks: PastedMasks) -> np.ndarray:
+    return masks.occlusion_logits[name]
 
 
-def by_vote(voters: Sequence[Order], collage: Collage) -> np.ndarray:
-    return np.sum([np.sign(voter(collage)) for voter in voters], axis=0)
+def by_vote(voters: Sequence[Order], masks: PastedMasks) -> np.ndarray:
+    return np.sum([np.sign(voter(masks)) for voter in voters], axis=0)
 
 
 GEOMETRIC: dict[str, Order] = {
@@ -131,25 +131,27 @@ def _higher(values: np.ndarray) -> np.ndarray:
     return np.sign(values[:, None] - values)
 
 
-def _across_classes(verdicts: np.ndarray, collage: Collage) -> np.ndarray:
+def _across_classes(in_front: np.ndarray, masks: PastedMasks) -> np.ndarray:
     """Two masks of one class often claim the same object, and the score knows best which has it."""
-    return verdicts * (collage.classes[:, None] != collage.classes)
+    return in_front * (masks.classes[:, None] != masks.classes)
 
 
-def _unless_rivals(verdicts: np.ndarray, collage: Collage) -> np.ndarray:
-    """Or the less likely class would take the object whenever its mask is a little smaller."""
-    areas = collage.areas
-    at_most = np.minimum(_shared_by_boxes(collage), np.minimum(areas[:, None], areas))
+def _unless_rivals(in_front: np.ndarray, masks: PastedMasks) -> np.ndarray:
+    """Rivals stay in score order, or the less likely class would win by a slightly smaller mask."""
+    areas = masks.areas
+    at_most = np.minimum(_shared_by_boxes(masks), np.minimum(areas[:, None], areas))
     needed = (areas[:, None] + areas) * (_RIVAL_IOU / (1 + _RIVAL_IOU))
-    for first, second in np.argwhere((verdicts > 0) & (at_most > needed)).tolist():
-        if collage.cutouts[first].overlap(collage.cutouts[second]) > needed[first, second]:
-            verdicts[first, second] = verdicts[second, first] = 0
-    return verdicts
+    may_be_rivals = (in_front > 0) & (at_most > needed)
+    for row in np.flatnonzero(may_be_rivals.any(1)).tolist():
+        others = np.flatnonzero(may_be_rivals[row])
+        rivals = others[masks.overlaps(row, others.tolist()) > needed[row, others]]
+        in_front[row, rivals] = in_front[rivals, row] = 0
+    return in_front
 
 
-def _shared_by_boxes(collage: Collage) -> np.ndarray:
-    """(N, N) areas."""
-    x0, y0, x1, y1 = collage.boxes.T
+def _shared_by_boxes(masks: PastedMasks) -> np.ndarray:
+    """(N, N): the area that each two boxes share."""
+    x0, y0, x1, y1 = masks.boxes.T
     widths = np.minimum(x1[:, None], x1) - np.maximum(x0[:, None], x0)
     heights = np.minimum(y1[:, None], y1) - np.maximum(y0[:, None], y0)
     return widths.clip(min=0) * heights.clip(min=0)

@@ -6,13 +6,12 @@ Shapes: N detections, m cells a side of a mask, C semantic channels.
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from detectron2.layers import batched_nms
 from detectron2.structures import Boxes, pairwise_iou
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from panoptic_comp.ops.resample import centres, resample
+from panoptic_comp.ops.resample import centres, paste, resample
 from panoptic_comp.structures import Evidence
 
 
@@ -20,13 +19,15 @@ def mirrored(evidence: Evidence) -> Evidence:
     """The evidence of the image's mirror image."""
     width, logits = evidence.input_size[1], evidence.semantic_logits
     x0, y0, x1, y1 = evidence.boxes.unbind(1)
-    ys, xs = (centres(0, length, logits.device) for length in logits.shape[1:])
+    if logits is not None:
+        # The cells cannot simply be flipped, because the padding must stay on the right.
+        ys, xs = (centres(0, length, logits) for length in logits.shape[1:])
+        logits = resample(logits, ys, width / evidence.semantic_stride - xs)
     return replace(
         evidence,
         boxes=torch.stack([width - x1, y0, width - x0, y1], 1),
         mask_logits=evidence.mask_logits.flip(2),
-        # Not a flip of the cells: the padding stays on the right.
-        semantic_logits=resample(logits, ys, width / evidence.semantic_stride - xs),
+        semantic_logits=logits,
     )
 
 
@@ -49,25 +50,28 @@ class EvidencePool:
     def add_things(self, evidence: Evidence) -> None:
         self._voters += 1
         if self._things is None:
-            self._things = replace(evidence, semantic_logits=torch.empty(0))
+            self._things = replace(evidence, semantic_logits=None)
             self._best_scores = evidence.scores
             return
         new = replace(evidence, boxes=evidence.boxes_at(self._things.input_size))
         places = self._places(self._things, new)
         things, best_scores = _joined(self._things, self._best_scores, new, places)
-        # With room for those that later views may yet confirm.
+        # Twice the limit leaves room for those that later views may yet confirm.
         kept = things.scores.argsort(descending=True)[: 2 * self.max_detections]
         self._things, self._best_scores = things.select(kept), best_scores[kept]
 
     def add_semantic(self, evidence: Evidence, weights: Tensor | float) -> None:
         """`weights` is one number, or (C,). The first evidence sets the resolution."""
         logits, first = evidence.semantic_logits, self._semantic
+        if logits is None:
+            self._semantic = first or evidence
+            return
         weights = torch.as_tensor(weights, device=logits.device).reshape(-1, 1, 1)
-        if first is None:
+        if first is None or first.semantic_logits is None:
             self._semantic = replace(evidence, semantic_logits=weights * logits)
             return
         ys, xs = (
-            centres(0, cells, logits.device)
+            centres(0, cells, logits)
             * (first.semantic_stride * new / old / evidence.semantic_stride)
             for cells, old, new in zip(
                 first.semantic_logits.shape[1:], first.input_size, evidence.input_size, strict=True
@@ -87,7 +91,7 @@ class EvidencePool:
             classes=things.classes,
             scores=things.scores / self._voters,
             mask_logits=things.mask_logits,
-            verdicts=things.verdicts,
+            occlusion_logits=things.occlusion_logits,
         )
 
     def _places(self, old: Evidence, new: Evidence) -> Tensor:
@@ -114,28 +118,28 @@ def _joined(
 
     count, side = len(boxes), old.mask_logits.shape[-1]
     scores, masks = boxes.new_zeros(count), boxes.new_zeros(count, side, side)
-    verdicts = {name: boxes.new_zeros(count, count) for name in (*old.verdicts, *new.verdicts)}
+    occlusion_logits = {
+        name: boxes.new_zeros(count, count)
+        for name in (*old.occlusion_logits, *new.occlusion_logits)
+    }
     for part, rows in ((old, torch.arange(known, device=boxes.device)), (new, places)):
         scores[rows] += part.scores
         masks[rows] += part.scores[:, None, None] * _masks_in(part, boxes[rows], side)
-        for name, pairs in part.verdicts.items():
-            verdicts[name][rows[:, None], rows] += pairs
+        for name, pairs in part.occlusion_logits.items():
+            occlusion_logits[name][rows[:, None], rows] += pairs
     joined = replace(
         old,
         boxes=boxes,
         classes=torch.cat([old.classes, new.classes[is_fresh]]),
         scores=scores,
         mask_logits=(masks / scores[:, None, None]).logit(eps=1e-6),
-        verdicts=verdicts,
+        occlusion_logits=occlusion_logits,
     )
     return joined, best_scores
 
 
 def _masks_in(evidence: Evidence, boxes: Tensor, side: int) -> Tensor:
     """(N, side, side): the masks' probabilities over other boxes than their own."""
-    low, high = evidence.boxes[:, None].split(2, 2)
     start, stop = boxes[:, None].split(2, 2)
-    points = start + (stop - start) * (centres(0, side, boxes.device) / side)[:, None]
-    xs, ys = (2 * (points - low) / (high - low).clamp(min=1e-6) - 1).unbind(2)
-    grid = torch.stack(torch.broadcast_tensors(xs[:, None, :], ys[:, :, None]), 3)
-    return F.grid_sample(evidence.mask_logits.sigmoid()[:, None], grid, align_corners=False)[:, 0]
+    xs, ys = (start + (stop - start) * (centres(0, side, boxes) / side)[:, None]).unbind(2)
+    return paste(evidence.mask_logits.sigmoid(), evidence.boxes, ys, xs, fades=True)

@@ -1,6 +1,7 @@
 """Calibrating a model or its result files on labelled images."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from panoptic_comp.fusion.calibration.ensemble_weights import fit_weights, sampl
 from panoptic_comp.fusion.calibration.samples import FOLDS, Samples
 from panoptic_comp.fusion.calibration.search import Search
 from panoptic_comp.fusion.calibration_file import VERSION_KEY, Calibration
-from panoptic_comp.fusion.collage import collage_of
+from panoptic_comp.fusion.pasted_masks import paste_evidence
 from panoptic_comp.inference.ensemble import PanopticEnsemble
 from panoptic_comp.inference.models import Segmenter, load_model
 from panoptic_comp.inference.result_files import ResultFiles
@@ -55,22 +56,26 @@ def model_samples(cfg: CfgNode, dataset: Dataset) -> Samples:
     categories, occlusion = categories_of(cfg), cfg.PANOPTIC_COMP.OCCLUSION
     model = load_model(cfg)
     samples = Samples(categories, occlusion.HEADS, occlusion.MIN_OVERLAP, **merge_limits(cfg))
-    stuff = range(categories.num_things, len(categories))
+    paste_all = partial(
+        paste_evidence,
+        thresholds=[0.0] * categories.num_things,
+        with_confidence=categories.num_stuff > 0,
+    )
     mapper = PanopticMapper(cfg, is_train=False)
     weights = []
-    if isinstance(model, PanopticEnsemble) and len(model.stuff_runs) > 1 and stuff:
+    if isinstance(model, PanopticEnsemble) and len(model.stuff_runs) > 1 and categories.num_stuff:
         weights = _semantic_weights(model, mapper, dataset)
         samples.ensemble = model.describe(weights[-1])
     for number, record in enumerate(tqdm(dataset.records, "Predicting", unit="image")):
         weighted = None
         if weights:
-            opinions = list(model.member_evidence(mapper(record)))
-            evidence = model.pool(opinions, model.equal_weights())
+            members = list(model.member_evidence(mapper(record)))
+            evidence = model.pool(members, model.equal_weights())
             own = model.merger(evidence)
-            weighted = collage_of(model.pool(opinions, weights[number % FOLDS]), stuff, True)
+            weighted = paste_all(model.pool(members, weights[number % FOLDS]))
         else:
             ((evidence, own),) = Segmenter(model)([mapper(record)])
-        samples.add(record, collage_of(evidence, stuff, with_confidence=True), own, weighted)
+        samples.add(record, paste_all(evidence), own, weighted)
     return samples
 
 
@@ -83,10 +88,8 @@ def _semantic_weights(
         channels = (channels - model.num_things + 1).clip(min=0)
     pixels = []
     for record in tqdm(dataset.records, "Sampling logits", unit="image"):
-        opinions = islice(model.member_evidence(mapper(record)), len(model.stuff_runs))
-        pixels.append(
-            sample_pixels([o.evidence for o in opinions], read_panoptic(record), channels)
-        )
+        members = islice(model.member_evidence(mapper(record)), len(model.stuff_runs))
+        pixels.append(sample_pixels([m.evidence for m in members], read_panoptic(record), channels))
     weights = []
     for fold in trange(FOLDS + 1, desc="Fitting semantic weights", unit="fit"):
         seen = [image for number, image in enumerate(pixels) if number % FOLDS != fold]
@@ -95,11 +98,11 @@ def _semantic_weights(
 
 
 def result_samples(
-    collages: ResultFiles, dataset: Dataset, min_stuff_area: int | None = None
+    results: ResultFiles, dataset: Dataset, min_stuff_area: int | None = None
 ) -> Samples:
     samples = Samples(dataset.categories, min_stuff_area=min_stuff_area)
     for record in tqdm(dataset.records, "Reading results", unit="image"):
-        samples.add(record, collages(record))
+        samples.add(record, results(record))
     return samples
 
 
@@ -112,9 +115,9 @@ def calibrate_model(cfg: CfgNode, dataset: Dataset, out: Path) -> str:
 
 
 def calibrate_results(
-    collages: ResultFiles, dataset: Dataset, out: Path, min_stuff_area: int | None = None
+    results: ResultFiles, dataset: Dataset, out: Path, min_stuff_area: int | None = None
 ) -> str:
-    samples = result_samples(collages, dataset, min_stuff_area)
+    samples = result_samples(results, dataset, min_stuff_area)
     return _search(samples, Calibration(_things(dataset)), out)
 
 

@@ -32,7 +32,7 @@ class MemberEvidence(NamedTuple):
 class PanopticEnsemble(nn.Module):
     """Built from `load_config`'s result for a run with `PANOPTIC_COMP.ENSEMBLE` keys."""
 
-    has_class_channels = resizes_by_itself = True
+    has_class_channels = resizes_by_itself = loads_own_weights = True
     weights: Tensor  # (stuff runs, semantic channels)
 
     def __init__(self, cfg: CfgNode) -> None:
@@ -52,7 +52,7 @@ class PanopticEnsemble(nn.Module):
 
     def forward(self, batched_inputs: Inputs) -> Inputs:
         return [
-            dense_outputs(evidence, self.merger(evidence), self.num_things, self.merged_things)
+            dense_outputs(evidence, self.merger(evidence), self.num_things)
             for evidence in self.evidence(batched_inputs)
         ]
 
@@ -60,7 +60,7 @@ class PanopticEnsemble(nn.Module):
         return [self.pool(self.member_evidence(inputs), self.weights) for inputs in batched_inputs]
 
     def member_evidence(self, inputs: dict[str, Any]) -> Iterator[MemberEvidence]:
-        """Each member's, on one image. Those that give stuff come first."""
+        """Each member's evidence of one image. Those that give stuff come first."""
         for row, (run, member) in enumerate(zip(self.runs, self._members(), strict=True)):
             image = inputs["image"]
             image = image if member.input_format == self.input_format else image.flip(0)
@@ -69,9 +69,9 @@ class PanopticEnsemble(nn.Module):
                 evidence, run in self.thing_runs, row if run in self.stuff_runs else None
             )
 
-    def pool(self, opinions: Iterable[MemberEvidence], weights: Tensor) -> Evidence:
+    def pool(self, members: Iterable[MemberEvidence], weights: Tensor) -> Evidence:
         pool = EvidencePool(*self.limits)
-        for evidence, gives_things, stuff_row in opinions:
+        for evidence, gives_things, stuff_row in members:
             if gives_things:
                 pool.add_things(evidence)
             if stuff_row is not None:

@@ -1,39 +1,48 @@
-"""Running our models or a stock PanopticFPN through Evidence, with no photo-sized outputs."""
+"""Building and loading models, and running any of them through Evidence."""
 
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import PanopticFPN, build_model
+from detectron2.modeling import GeneralizedRCNN, PanopticFPN, build_model
 from torch import nn
 
-from panoptic_comp.config.model import ENSEMBLE, categories_of
+from panoptic_comp.config.model import categories_of, meta_architecture
 from panoptic_comp.errors import UserError
-from panoptic_comp.fusion.stock_merge import StockMerge
-from panoptic_comp.modeling.meta_arch.augmentation import Inputs, original_size
+from panoptic_comp.inference.stock import stock_evidence, stock_merger
+from panoptic_comp.modeling.meta_arch.augmentation import Inputs
+from panoptic_comp.modeling.meta_arch.merger_config import build_merger
 from panoptic_comp.modeling.meta_arch.upsnet import UPSNet
 from panoptic_comp.runs.checkpoints import Checkpoint
 from panoptic_comp.structures import Evidence, Panoptic
 
 
 def build_panoptic_model(cfg: CfgNode) -> Any:
-    model = build_model(cfg)
-    if not isinstance(model, UPSNet | PanopticFPN):
+    """A model that can train on panoptic labels."""
+    if not issubclass(meta_architecture(cfg), UPSNet | PanopticFPN):
         raise UserError(
             f"{cfg.MODEL.META_ARCHITECTURE} gives no panoptic output. "
             "Set MODEL.META_ARCHITECTURE to UPSNet or PanopticFPN."
         )
-    return model
+    return build_model(cfg)
 
 
 def load_model(cfg: CfgNode, checkpoint: Checkpoint | None = None) -> Any:
     """The config's model in evaluation mode, with weights that fit it exactly."""
-    if cfg.MODEL.META_ARCHITECTURE == ENSEMBLE:
-        return build_model(cfg).eval()  # its members bring their weights
+    architecture = meta_architecture(cfg)
+    if getattr(architecture, "loads_own_weights", False):
+        return build_model(cfg).eval()
+    if not (issubclass(architecture, GeneralizedRCNN) and cfg.MODEL.MASK_ON):
+        raise UserError(
+            f"This {cfg.MODEL.META_ARCHITECTURE} predicts no masks. Give one of our models, a "
+            "PanopticFPN or a Mask R-CNN."
+        )
     checkpoint = checkpoint or Checkpoint(cfg.MODEL.WEIGHTS)
     check_classes(cfg, checkpoint)
-    model: nn.Module = build_panoptic_model(cfg)
+    model = build_model(cfg)
     checkpoint.load_exactly(model)
+    if not isinstance(model, UPSNet | PanopticFPN):
+        model.merger = build_merger(cfg)  # Mask R-CNN has no merge of its own
     return model.eval()
 
 
@@ -48,7 +57,7 @@ def check_classes(cfg: CfgNode, checkpoint: Checkpoint) -> None:
 
 
 class Segmenter(nn.Module):
-    """Gives each image's evidence, and the panoptic map made from it."""
+    """Gives each image's evidence, and the panoptic map made from it, without dense outputs."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -58,29 +67,9 @@ class Segmenter(nn.Module):
     @torch.no_grad()
     def forward(self, batched_inputs: Inputs) -> list[tuple[Evidence, Panoptic]]:
         model = self.model
-        if not isinstance(model, PanopticFPN):
-            return [(one, model.merger(one)) for one in model.evidence(batched_inputs)]
-        merge = StockMerge(
-            model.roi_heads.num_classes,
-            score_thresh=model.combine_instances_score_thresh,
-            overlap_thresh=model.combine_overlap_thresh,
-            min_stuff_area=model.combine_stuff_area_thresh,
-        )
-        return [(one, merge(one)) for one in _stock_evidence(model, batched_inputs)]
-
-
-def _stock_evidence(model: PanopticFPN, batched_inputs: Inputs) -> list[Evidence]:
-    detections, semantic = model.inference(batched_inputs, do_postprocess=False)
-    return [
-        Evidence(
-            found.pred_boxes.tensor,
-            found.pred_classes,
-            found.scores,
-            found.pred_masks[:, 0].float().logit(eps=1e-7),
-            semantic_logits=logits,
-            semantic_stride=1,
-            input_size=found.image_size,
-            original_size=original_size(inputs, found.image_size),
-        )
-        for found, logits, inputs in zip(detections, semantic, batched_inputs, strict=True)
-    ]
+        if hasattr(model, "evidence"):
+            evidence = model.evidence(batched_inputs)
+        else:
+            evidence = [stock_evidence(model, inputs) for inputs in batched_inputs]
+        merger = getattr(model, "merger", None) or stock_merger(model)
+        return [(one, merger(one)) for one in evidence]

@@ -17,6 +17,7 @@ from panoptic_comp.inference.models import load_model
 from panoptic_comp.modeling.roi_heads.compositional import CompositionalROIHeads
 from panoptic_comp.modeling.roi_heads.mask_head import SubjectAttentionMaskHead
 from panoptic_comp.modeling.roi_heads.soft_compositional import SoftCompositionalROIHeads
+from panoptic_comp.modeling.rois import Proposals, regions_of
 from panoptic_comp.report.atlas import Atlas, Detection, write_atlas
 
 
@@ -45,20 +46,25 @@ def write_parts(cfg: CfgNode, photos: Sequence[Path], out: Path, rank: int = 1) 
 def _detections(cfg: CfgNode, model: Any, path: Path) -> Iterator[Detection]:
     """Those that the panoptic head would consider, the most confident first."""
     photo, heads = read_photo(path), model.roi_heads
-    images = model.preprocess_image([{"image": PanopticMapper(cfg, False).prepare(photo)[0]}])
+    image = PanopticMapper(cfg, False).prepare(photo)[0]
+    images = model.preprocess_image([{"image": image}])
     features = model.backbone(images.tensor)
-    (found,) = heads.detect(features, model.proposal_generator(images, features)[0])
+    proposals = Proposals.from_instances(model.proposal_generator(images, features)[0])
+    (found,) = heads.detect(features, proposals).to_instances(images.image_sizes)
     limits = cfg.PANOPTIC_COMP.PANOPTIC_HEAD
     found = found[found.scores > limits.SCORE_THRESH]
     found = found[nms(found.pred_boxes.tensor, found.scores, limits.NMS_THRESH)]
 
-    boxes = [found.pred_boxes]
-    lattice = heads.box_features(features, boxes)
-    posteriors, foreground = heads.classifier.mixture(lattice), heads.classifier(lattice)[1]
-    (masks,) = heads.mask_logits(features, boxes, [found.pred_classes])
+    regions = regions_of(found.pred_boxes.tensor[None])
+    box_features = heads.box_features(features, regions)
+    posteriors, foreground = (
+        heads.classifier.mixture(box_features),
+        heads.classifier(box_features)[1],
+    )
+    masks = heads.mask_logits(features, regions, found.pred_classes)
     subject = None
     if isinstance(heads.mask_head, SubjectAttentionMaskHead):
-        subject = heads.mask_head.attention(heads.mask_features(features, boxes))[:, 0]
+        subject = heads.mask_head.attention(heads.mask_features(features, regions))[:, 0]
 
     found.pred_boxes.scale(
         photo.shape[1] / found.image_size[1], photo.shape[0] / found.image_size[0]

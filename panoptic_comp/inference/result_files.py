@@ -12,7 +12,8 @@ from panoptic_comp.data.results import MaskResults, SemanticPNGs
 from panoptic_comp.data.shapes import background_of
 from panoptic_comp.errors import UserError
 from panoptic_comp.fusion.calibration_file import Calibration, read_calibration
-from panoptic_comp.fusion.collage import NO_STUFF, Collage, cut_out
+from panoptic_comp.fusion.pasted_masks import NO_STUFF, PastedMasks, StuffRuns, Thing
+from panoptic_comp.fusion.run_lengths import runs_of, spans_of_mask
 from panoptic_comp.inference.output_folder import OutputFolder
 from panoptic_comp.structures import Categories
 
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 class ResultFiles:
-    """Each image's collage, at the image's own size."""
+    """Each image's masks and stuff, at the image's own size."""
 
     def __init__(
         self,
@@ -46,7 +47,7 @@ class ResultFiles:
             self.semantic = MaskResults(semantic, self.categories)
             self.semantic.check_images(dataset.records, may_have_more)
 
-    def __call__(self, record: Record) -> Collage:
+    def __call__(self, record: Record) -> PastedMasks:
         size, is_thing = (record["height"], record["width"]), self.categories.is_thing
         background = background_of(self.categories)
         classes = np.full(size, NO_STUFF if background is None else background, dtype=np.int32)
@@ -55,17 +56,17 @@ class ResultFiles:
         patches = (
             list(self.semantic.masks(record)) if isinstance(self.semantic, MaskResults) else []
         )
-        cutouts = []
+        things = []
         for mask, category, score in self.things.masks(record):
             if not is_thing(category):
                 patches.append((mask, category, score))
-            elif cutout := cut_out(mask, category, score):
-                cutouts.append(cutout)
+            elif len(spans := spans_of_mask(mask)):
+                things.append(Thing(category, score, spans))
         for mask, category, _ in sorted(patches, key=lambda patch: (patch[2], -patch[0].sum())):
             classes[mask] = category
-        return Collage(
-            cutouts, np.where(classes < self.categories.num_things, NO_STUFF, classes), size
-        )
+        starts, classes = runs_of(classes)
+        stuff = StuffRuns(starts, np.where(classes < self.categories.num_things, NO_STUFF, classes))
+        return PastedMasks(things, stuff, size, size)
 
 
 def fusion_settings(
@@ -85,15 +86,15 @@ def fusion_settings(
 
 def fuse_files(
     dataset: Dataset,
-    collages: ResultFiles,
+    results: ResultFiles,
     settings: Calibration,
     out: Path,
     min_stuff_area: int | None = None,
 ) -> None:
     """Write `panoptic.json` and `panoptic/`, with every image of the dataset."""
-    merger = settings.merger(dataset.categories.num_stuff, min_stuff_area=min_stuff_area)
+    merger = settings.merger(min_stuff_area=min_stuff_area)
     names = {record["image_id"]: record["name"] for record in dataset.records}
     with OutputFolder(out, dataset.categories, names) as folder:
         for record in tqdm(dataset.records, "Fusing", unit="image"):
-            folder.add(record["image_id"], merger.merge(collages(record)))
+            folder.add(record["image_id"], merger.merge(results(record)))
     logger.info("The order was %s.", settings.order)

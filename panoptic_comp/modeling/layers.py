@@ -6,25 +6,15 @@ from itertools import pairwise
 from fvcore.nn import weight_init
 from torch import Tensor, nn
 
-from panoptic_comp.modeling.fast_conv import FastConv2d
-
 
 def conv_stack(widths: Sequence[int], kernel_size: int) -> nn.Sequential:
     """Convs with ReLUs, from `widths[0]` channels through the others."""
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
-        conv = FastConv2d(before, after, kernel_size, padding=kernel_size // 2)
+        conv = nn.Conv2d(before, after, kernel_size, padding=kernel_size // 2)
         weight_init.c2_msra_fill(conv)
         layers += [conv, nn.ReLU(inplace=True)]
     return nn.Sequential(*layers)
-
-
-def offset_conv(in_channels: int) -> nn.Conv2d:
-    """Predicts the offsets of a 3x3 deformable conv, which start at zero."""
-    conv = nn.Conv2d(in_channels, 18, 3, padding=1)
-    for parameter in conv.parameters():
-        nn.init.zeros_(parameter)
-    return conv
 
 
 def dense_stack(widths: Sequence[int], outputs: int, output_std: float) -> nn.Sequential:

@@ -1,9 +1,16 @@
-"""Mean losses that are 0, and still reach every parameter, when there is nothing to learn from."""
+"""Losses that are 0, and still reach every parameter, when there is nothing to learn from."""
 
-import torch
+from typing import Any
+
 import torch.nn.functional as F
-from detectron2.structures import Instances
 from torch import Tensor
+from torchvision import ops
+
+_IOU_LOSSES = {
+    "giou": ops.generalized_box_iou_loss,
+    "diou": ops.distance_box_iou_loss,
+    "ciou": ops.complete_box_iou_loss,
+}
 
 
 def cross_entropy(logits: Tensor, targets: Tensor, ignore_value: int = -1) -> Tensor:
@@ -16,12 +23,12 @@ def binary_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     return total / max(targets.numel(), 1)
 
 
-def mask_targets(things: list[Instances], side: int, boxes: str = "proposal_boxes") -> Tensor:
-    """(R, side, side) floats: the true masks of all the images' RoIs, within those `boxes`."""
-    device = things[0].gt_classes.device
-    crops = [
-        image.gt_masks.crop_and_resize(image.get(boxes).tensor, side).to(device)
-        for image in things
-        if len(image)  # or it has no masks at all
-    ]
-    return torch.cat(crops).float() if crops else torch.zeros(0, side, side, device=device)
+def summed_box_loss(owner: Any, deltas: Tensor, boxes: Tensor, true_boxes: Tensor) -> Tensor:
+    """Of (N, 4) deltas, by the settings of their `owner`: an RPN or a box predictor."""
+    transform, kind = owner.box2box_transform, owner.box_reg_loss_type
+    if not len(deltas):
+        return deltas.float().sum()
+    if kind == "smooth_l1":
+        wanted = transform.get_deltas(boxes, true_boxes)
+        return F.smooth_l1_loss(deltas.float(), wanted, reduction="sum", beta=owner.smooth_l1_beta)
+    return _IOU_LOSSES[kind](transform.apply_deltas(deltas, boxes), true_boxes, reduction="sum")

@@ -1,34 +1,37 @@
-"""Detectron2's RoI pooler, with our RoIAlign on CPUs."""
+"""What a stock `ROIPooler` gives, in fp32, and with no wait for the device."""
 
 from collections.abc import Sequence
+from functools import cache
 
-from detectron2.modeling.poolers import (
-    ROIPooler,
-    assign_boxes_to_levels,
-    convert_boxes_to_pooler_format,
-)
-from detectron2.structures import Boxes
+import torch
+from detectron2.layers import ROIAlign
+from detectron2.modeling.poolers import ROIPooler
 from torch import Tensor
 
+from panoptic_comp.ops import backends
+from panoptic_comp.ops.boxes import box_areas
 from panoptic_comp.ops.roi_align import pyramid_roi_align
 
 
-class PortableROIPooler(ROIPooler):
-    """`ROIAlignV2`, always in fp32."""
+def pool_regions(pooler: ROIPooler, pyramid: Sequence[Tensor], regions: Tensor) -> Tensor:
+    """(R, D, k, k) features of (R, 5) regions: an image's index, and a box."""
+    sides = box_areas(regions[:, 1:]).sqrt() / pooler.canonical_box_size
+    levels = (pooler.canonical_level + torch.log2(sides + 1e-8)).floor()
+    levels = levels.clamp(pooler.min_level, pooler.max_level).long() - pooler.min_level
+    first = pooler.level_poolers[0]
+    has_fast_form = backends.is_on_host(regions) or backends.suits_triton(regions)
+    if has_fast_form and isinstance(first, ROIAlign) and first.aligned:
+        scales = [level.spatial_scale for level in pooler.level_poolers]
+        side = pooler.output_size[0]
+        return pyramid_roi_align(pyramid, scales, regions, levels, side, first.sampling_ratio)
+    # Every level pools every region. The boxes of other levels are emptied, and so cost little.
+    pooled = []
+    for index, (pool, level) in enumerate(zip(pooler.level_poolers, pyramid, strict=True)):
+        is_own = (levels == index)[:, None]
+        pooled.append(pool(level.float(), regions * is_own) * is_own[..., None, None])
+    return sum(pooled[1:], pooled[0])
 
-    def __init__(self, side: int, scales: Sequence[float], sampling_ratio: int) -> None:
-        super().__init__(side, scales, sampling_ratio, "ROIAlignV2")
-        self.scales = scales
-        self.sampling_ratio = sampling_ratio
 
-    def forward(self, x: list[Tensor], box_lists: list[Boxes]) -> Tensor:
-        if x[0].is_cuda:
-            # In half precision Detectron2 would round the boxes too.
-            return super().forward([level.float() for level in x], box_lists)
-        levels = assign_boxes_to_levels(
-            box_lists, self.min_level, self.max_level, self.canonical_box_size, self.canonical_level
-        )
-        rois = convert_boxes_to_pooler_format(box_lists)
-        return pyramid_roi_align(
-            x, self.scales, rois, levels, self.output_size[0], self.sampling_ratio
-        )
+@cache
+def aligned_pooler(side: int, strides: tuple[int, ...], sampling_ratio: int) -> ROIPooler:
+    return ROIPooler(side, [1 / stride for stride in strides], sampling_ratio, "ROIAlignV2")

@@ -1,1 +1,1 @@
-"""Tensors in, tensors out."""
+"""Tensors in, tensors out. `arrays`, `resample` and `enlarged_logits` also take NumPy arrays."""

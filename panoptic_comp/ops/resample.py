@@ -1,57 +1,61 @@
-"""Bilinear reading of maps at chosen rows and columns.
+"""Bilinear reading of maps, and pasting of masks.
 
-Positions are continuous: cell i spans i to i + 1. Past the outer cells' centres, values repeat.
+Positions are continuous: cell i spans i to i + 1.
+Shapes: N masks of m cells a side, read at H rows `ys` and W columns `xs`.
 """
 
-import torch
-from torch import Tensor
+from panoptic_comp.ops.arrays import Array, arange, integers, namespace, take
 
 
-def resample(maps: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
-    """Read (..., h, w) maps at ascending positions, giving (..., len(ys), len(xs))."""
-    above, below, down = _neighbours(ys, maps.shape[-2])
-    left, right, across = _neighbours(xs, maps.shape[-1])
-    # Columns are the slow direction, so they are read before the rows multiply. On a GPU, asking
-    # which rows are needed would stall the host.
-    first, last = (0, maps.shape[-2]) if maps.is_cuda else (int(above[0]), int(below[-1]))
-    rows = maps[..., first : last + 1, :]
-    rows = rows[..., left].lerp_(rows[..., right], across)
-    upper, lower = rows.index_select(-2, above - first), rows.index_select(-2, below - first)
-    return upper.lerp_(lower, down[:, None])
+def centres(start: int, stop: int, like: Array) -> Array:
+    return arange(start, stop, like) + 0.5
 
 
-def paste(masks: Tensor, boxes: Tensor, height: int, width: int) -> Tensor:
-    """Stretch (N, m, m) masks over their (N, 4) boxes in (N, height, width) maps of zeros."""
-    rows = _stretch(boxes[:, 1], boxes[:, 3], masks.shape[1], height)
-    columns = _stretch(boxes[:, 0], boxes[:, 2], masks.shape[2], width)
-    return rows @ masks @ columns.transpose(1, 2)
+def resample(maps: Array, ys: Array, xs: Array) -> Array:
+    """(..., H, W) from (..., h, w) maps. Past the outer cells' centres, values repeat."""
+    # Columns are the slow direction, so they are read before the rows multiply.
+    return _read(_read(maps, xs, -1), ys, -2)
 
 
-def inside(boxes: Tensor, height: int, width: int) -> Tensor:
-    """(N, height, width): whether each pixel's centre is in each of the (N, 4) boxes."""
-    rows = _between(boxes[:, 1], boxes[:, 3], height)
-    columns = _between(boxes[:, 0], boxes[:, 2], width)
-    return rows[:, :, None] & columns[:, None, :]
+def paste(masks: Array, boxes: Array, ys: Array, xs: Array, fades: bool = False) -> Array:
+    """Stretch (..., N, m, m) masks over their (..., N, 4) boxes, with zeros all around.
+
+    Args:
+        ys, xs: (H,) and (W,), or a row of positions for each mask.
+        fades: values fall to 0 across the box's edge, as in Detectron2. Otherwise they stay level
+            up to the edge, as in UPSNet.
+
+    Returns:
+        (..., N, H, W).
+    """
+    rows = _weights(boxes[..., 1:2], boxes[..., 3:4], ys, masks.shape[-2], fades)
+    columns = _weights(boxes[..., 0:1], boxes[..., 2:3], xs, masks.shape[-1], fades)
+    return rows @ masks @ columns.swapaxes(-1, -2)
 
 
-def centres(start: int, stop: int, device: torch.device) -> Tensor:
-    return torch.arange(start, stop, device=device) + 0.5
+def inside(boxes: Array, ys: Array, xs: Array) -> Array:
+    """(..., N, H, W): whether each position is in each of the (..., N, 4) boxes."""
+    rows = (ys >= boxes[..., 1:2]) & (ys < boxes[..., 3:4])
+    columns = (xs >= boxes[..., 0:1]) & (xs < boxes[..., 2:3])
+    return rows[..., :, None] & columns[..., None, :]
 
 
-def _between(low: Tensor, high: Tensor, length: int) -> Tensor:
-    pixels = centres(0, length, low.device)
-    return (pixels >= low[:, None]) & (pixels < high[:, None])
+def _weights(low: Array, high: Array, positions: Array, cells: int, fades: bool) -> Array:
+    """(..., N, positions, cells) interpolation weights."""
+    places = (positions - low) * (cells / (high - low).clip(min=1e-6))
+    if not fades:
+        # A position outside the box is sent to where it is over a cell from any centre.
+        is_inside = (positions >= low) & (positions < high)
+        places = namespace(low).where(is_inside, places.clip(0.5, cells - 0.5), -1)
+    return (1 - abs(places[..., None] - centres(0, cells, low))).clip(min=0)
 
 
-def _stretch(low: Tensor, high: Tensor, cells: int, length: int) -> Tensor:
-    """(N, length, cells) interpolation weights, which are zero outside `low` to `high`."""
-    scale = cells / (high - low).clamp(min=1e-6)
-    position = (centres(0, length, low.device) - low[:, None]) * scale[:, None]
-    distance = position.clamp(0.5, cells - 0.5)[..., None] - centres(0, cells, low.device)
-    return (1 - distance.abs()).clamp(min=0) * _between(low, high, length)[..., None]
-
-
-def _neighbours(positions: Tensor, length: int) -> tuple[Tensor, Tensor, Tensor]:
-    index = (positions - 0.5).clamp(0, length - 1)
-    before = index.long()
-    return before, (before + 1).clamp(max=length - 1), index - before
+def _read(maps: Array, positions: Array, axis: int) -> Array:
+    last = maps.shape[axis] - 1
+    index = (positions - 0.5).clip(0, last)
+    before = integers(index)
+    start, change = take(maps, before, axis), take(maps, (before + 1).clip(max=last), axis)
+    change -= start
+    change *= (index % 1).reshape(-1, *[1] * (-1 - axis))
+    change += start
+    return change

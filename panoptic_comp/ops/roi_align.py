@@ -1,4 +1,4 @@
-"""RoIAlign over a whole feature pyramid as one `embedding_bag`, which is fast on a CPU.
+"""RoIAlign over a whole feature pyramid at once: one Triton kernel, or one `embedding_bag`.
 
 Shapes: B images, D channels, R RoIs, k bins a side.
 """
@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from panoptic_comp.ops import backends
 
 
 class _Taps(NamedTuple):
@@ -42,10 +44,16 @@ def pyramid_roi_align(
     channels = pyramid[0].shape[1]
     dtype = torch.promote_types(pyramid[0].dtype, torch.float32)
     tables = [level.permute(0, 2, 3, 1).reshape(-1, channels) for level in pyramid]
-    table = torch.cat(tables).to(dtype)
+    table = torch.cat(tables) if len(tables) > 1 else tables[0].contiguous()
     if len(rois) == 0:
-        return table[:0].view(0, channels, side, side)
+        return table[:0].to(dtype).view(0, channels, side, side)
+    if backends.suits_triton(table):
+        from panoptic_comp.ops.kernels.roi_align import roi_align as kernel
 
+        shapes = tuple((len(level), *level.shape[2:]) for level in pyramid)
+        return kernel(table, shapes, tuple(scales), rois, levels, side, sampling_ratio)
+
+    table = table.to(dtype)
     heights, widths = levels.new_tensor([level.shape[2:] for level in pyramid])[levels].unbind(1)
     level_starts = _starts(levels.new_tensor([len(rows) for rows in tables]))
     image_starts = level_starts[levels] + rois[:, 0].long() * heights * widths

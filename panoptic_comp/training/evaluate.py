@@ -14,9 +14,9 @@ from tqdm import tqdm
 from panoptic_comp.data.catalog import find_dataset
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.data.panoptic_writer import PanopticWriter
-from panoptic_comp.evaluation.average_precision import detections_of
 from panoptic_comp.evaluation.scorer import Scorer
 from panoptic_comp.files import write_json
+from panoptic_comp.inference.detections import detections_of
 from panoptic_comp.inference.models import Segmenter
 from panoptic_comp.report.table import format_results
 from panoptic_comp.runs.datasets import read_split

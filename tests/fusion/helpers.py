@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from panoptic_comp.fusion.collage import NO_STUFF, Collage, cut_out
+from panoptic_comp.fusion.pasted_masks import NO_STUFF, PastedMasks, StuffRuns, Thing
+from panoptic_comp.fusion.run_lengths import spans_of_mask
 from panoptic_comp.structures import Evidence
 
 
@@ -12,10 +15,17 @@ def rectangle(x0, y0, x1, y1, size=(40, 40)):
     return mask
 
 
-def collage(*things, stuff=NO_STUFF, **more):
+def pasted(*things, stuff=NO_STUFF, **more):
     """From (class index, score, box) for each thing, on 40x40 pixels."""
-    cutouts = [cut_out(rectangle(*box), category, score) for category, score, box in things]
-    return Collage(cutouts, np.full((40, 40), stuff, dtype=np.int32), (40, 40), **more)
+    found = [Thing(index, score, spans_of_mask(rectangle(*box))) for index, score, box in things]
+    return PastedMasks(
+        found, StuffRuns(np.array([0]), np.array([stuff])), (40, 40), (40, 40), **more
+    )
+
+
+def moved(evidence, device):
+    tensors = {key: x.to(device) for key, x in vars(evidence).items() if torch.is_tensor(x)}
+    return replace(evidence, **tensors)
 
 
 def areas(image):
@@ -35,8 +45,8 @@ def random_evidence(count, channels, stride=4, input_size=(90, 110), original_si
         torch.randint(3, (count,)),
         0.3 + 0.7 * torch.rand(count),
         4 * smooth_noise(count, 3, (28, 28)),
-        2 * smooth_noise(channels, 5, (96 // stride, 128 // stride)),
-        stride,
         input_size,
         original_size,
+        2 * smooth_noise(channels, 5, (96 // stride, 128 // stride)),
+        stride,
     )

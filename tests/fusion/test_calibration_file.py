@@ -14,7 +14,7 @@ def test_classes_are_found_by_name_and_a_new_one_gets_the_global_settings(tmp_pa
     write_json(tmp_path / "c.json", CONTENT)
     settings = read_calibration(tmp_path / "c.json", ["tie", "cup", "person"])
     assert (settings.order, settings.erase_below) == ("FM", 0.5)
-    assert settings.merger(0).thresholds.tolist() == [0.25, 0.4, 0.4]
+    assert settings.merger().thresholds.tolist() == [0.25, 0.4, 0.4]
     assert settings.priors.ranks.tolist() == [1, 0, -1]
     assert settings.priors.counts.tolist() == [[0, 0, 7], [0, 0, 0], [1, 0, 0]]
 

@@ -4,10 +4,9 @@ import torch
 import torch.nn.functional as F
 from torchvision.ops import nms
 
-from panoptic_comp.fusion.calibration_file import Calibration
 from panoptic_comp.fusion.panoptic_head import PanopticHead
 from panoptic_comp.structures import Evidence
-from tests.fusion.helpers import random_evidence, smooth_noise
+from tests.fusion.helpers import moved, smooth_noise
 
 THINGS = 3
 
@@ -62,8 +61,9 @@ def as_maps(image):
 
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("level", [-3, 0, 3])
-def test_it_gives_the_pixels_of_the_dense_head(device, seed, level, monkeypatch):
+def test_it_gives_the_pixels_of_the_dense_head(merging_device, seed, level, monkeypatch):
     monkeypatch.setattr("panoptic_comp.ops.enlarged_logits._STRIP_ELEMENTS", 5000)
+    monkeypatch.setattr("panoptic_comp.fusion.canvas._GROUP_PIXELS", 30000)
     torch.manual_seed(seed)
     count = [0, 1, 2, 25][min(seed, 3)]
     corners = torch.randint(0, 50, (count, 2))
@@ -72,12 +72,12 @@ def test_it_gives_the_pixels_of_the_dense_head(device, seed, level, monkeypatch)
         torch.randint(THINGS, (count,)),
         torch.rand(count) / 2 + 0.5,
         4 * smooth_noise(count, 3, (28, 28)),
-        2 * smooth_noise(THINGS + 4, 5, (24, 32)) + level,
     ]
-    sizes = 4, (90, 110), (90, 110)
+    semantic = 2 * smooth_noise(THINGS + 4, 5, (24, 32)) + level
+    evidence = Evidence(*tensors, (90, 110), (90, 110), semantic, 4)
     head = PanopticHead(THINGS, min_stuff_area=600)
-    actual = as_maps(head(Evidence(*(tensor.to(device) for tensor in tensors), *sizes)))
-    for ours, expected in zip(actual, dense_head(Evidence(*tensors, *sizes), head), strict=True):
+    actual = as_maps(head(moved(evidence, merging_device)))
+    for ours, expected in zip(actual, dense_head(evidence, head), strict=True):
         assert np.array_equal(ours, expected)
 
 
@@ -89,10 +89,10 @@ def simple_evidence(boxes, classes, semantic, original_size=(32, 32)):
         torch.tensor(classes).long(),
         torch.linspace(0.9, 0.8, count),
         torch.full((count, 28, 28), 5.0),
-        torch.tensor(semantic).float()[:, None, None].expand(-1, 8, 8),
-        4,
         (32, 32),
         original_size,
+        semantic and torch.tensor(semantic).float()[:, None, None].expand(-1, 8, 8),
+        4,
     )
 
 
@@ -136,23 +136,6 @@ def test_a_large_original_gets_its_box_in_the_right_place():
 
 
 def test_without_stuff_classes_a_mask_decides_alone():
-    evidence = simple_evidence([[0, 0, 28, 28]], [1], [0, 0])
+    evidence = simple_evidence([[0, 0, 28, 28]], [1], None)
     evidence.mask_logits[0, :, 14:] = -5
     assert (HEAD(evidence).ids > 0).sum() == 28 * 14
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(
-    "merger", [PanopticHead(THINGS), Calibration("abc").merger(4)], ids=["head", "greedy"]
-)
-def test_the_host_does_not_wait_for_the_gpu_for_each_instance(merger):
-    def waits(count):
-        parts = vars(random_evidence(count, THINGS + 4)).values()
-        evidence = Evidence(*(part.cuda() if torch.is_tensor(part) else part for part in parts))
-        with pytest.warns(UserWarning, match="synchroniz") as caught:
-            torch.cuda.set_sync_debug_mode("warn")
-            merger(evidence)
-            torch.cuda.set_sync_debug_mode("default")
-        return len(caught)
-
-    assert waits(10) >= waits(100)

@@ -14,7 +14,7 @@ def detections(*rows, side=100, **more):
     logits = masks.logit()[:, None, None].expand(-1, 4, 4)
     semantic = torch.zeros(1, side // 4, side // 4)
     return Evidence(
-        boxes.float(), classes, scores, logits, semantic, 4, (side, side), (100, 100), **more
+        boxes.float(), classes, scores, logits, (side, side), (100, 100), semantic, 4, **more
     )
 
 
@@ -37,15 +37,15 @@ def test_one_object_in_two_views_keeps_the_better_box_and_gets_the_mean_score():
     assert result.mask_logits.sigmoid()[:, 2, 2].tolist() == pytest.approx([0.5, 0.5])
 
 
-def test_verdicts_follow_their_things():
+def test_occlusion_logits_follow_their_things():
     large, small = (0, 0.6, [0, 0, 50, 50], 0.9), (1, 0.8, [9, 9, 20, 20], 0.9)
     first_in_front = torch.tensor([[0.0, 1], [-1, 0]])
     result = pooled(
-        detections(large, small, verdicts={"SRM": first_in_front}),
-        detections(small, large, verdicts={"SRM": 3 * first_in_front}),
+        detections(large, small, occlusion_logits={"SRM": first_in_front}),
+        detections(small, large, occlusion_logits={"SRM": 3 * first_in_front}),
     )
     assert result.classes.tolist() == [1, 0]
-    assert result.verdicts["SRM"].tolist() == [[0, 2], [-2, 0]]
+    assert result.occlusion_logits["SRM"].tolist() == [[0, 2], [-2, 0]]
 
 
 @pytest.mark.parametrize("counts", [(0, 0), (0, 1), (1, 0)])

@@ -20,7 +20,7 @@ def colour_network(batch):
     mask = 16 * F.adaptive_avg_pool2d(image[:1, y0:y1, x0:x1], 28)
     semantic = 8 * F.avg_pool2d(F.pad(image, (0, -size[1] % 32, 0, -size[0] % 32), "replicate"), 4)
     things = box[None].float(), torch.tensor([0]), torch.tensor([0.9]), mask
-    return [Evidence(*things, semantic, 4, size, (inputs["height"], inputs["width"]))]
+    return [Evidence(*things, size, (inputs["height"], inputs["width"]), semantic, 4)]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_flipped_and_rescaled_views_land_on_the_right_pixels(sides, flip):
     assert evidence.scores.tolist() == pytest.approx([0.9])
     assert evidence.boxes_at((100, 135))[0].tolist() == pytest.approx([12, 16, 60, 64], abs=1)
 
-    image = Calibration(["L"]).merger(2, min_stuff_area=1)(evidence)
+    image = Calibration(["L"]).merger(min_stuff_area=1)(evidence)
     assert [segment.category for segment in image.segments] == [0, 1, 2]
     # A shift of one pixel would put 200 in the wrong class.
     assert (torch.from_numpy(image.ids) - 1 != classes).sum() < 80

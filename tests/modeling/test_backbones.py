@@ -34,6 +34,8 @@ def test_a_stock_checkpoint_gives_its_own_features_in_our_resnet():
         ("convnext_atto", ""),
         ("mobilenetv3_small_050", ""),
         ("resnet18", "vit_small_patch14_dinov2"),
+        ("test_efficientnet", "test_vit"),
+        ("mobilenetv3_small_050", "test_vit"),
     ],
 )
 def test_timm_models_give_four_levels_and_train_every_parameter(cnn, vit):
@@ -78,3 +80,9 @@ def test_weights_are_fetched_once_and_not_when_a_checkpoint_has_them(monkeypatch
 def test_an_unknown_model_is_named():
     with pytest.raises(UserError, match="resnet81"):
         TimmBackbone(cnn="resnet81", **RGB)
+
+
+@pytest.mark.parametrize("name", ["swin_tiny_patch4_window7_224", "test_vit"])
+def test_a_transformer_in_the_cnns_place_is_refused_with_the_fix(name):
+    with pytest.raises(UserError, match=r"TIMM\.VIT"):
+        TimmBackbone(cnn=name, pretrained=False, **RGB)

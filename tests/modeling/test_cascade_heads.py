@@ -1,12 +1,11 @@
 import pytest
 import torch
 from detectron2.modeling import build_model
-from detectron2.structures import Boxes
 
 from panoptic_comp import UserError, load_config
-from panoptic_comp.data.mapper import PanopticMapper
-from panoptic_comp.runs.datasets import training_records
+from panoptic_comp.modeling.rois import Proposals
 from tests.helpers import BACKGROUND, STREET, tiny_overrides, write_dataset
+from tests.modeling.helpers import batch_of
 
 ORDERS = ["PANOPTIC_COMP.OCCLUSION.HEADS", ["SRM", "OCFusion", "OCFusion+"]]
 
@@ -15,7 +14,7 @@ def model_and_batch(labels, *more):
     overrides = tiny_overrides(labels, labels.parent / "run", "INPUT.RANDOM_FLIP", "none", *more)
     cfg = load_config("cpu/demo_htc.yaml", overrides)
     torch.manual_seed(0)
-    return build_model(cfg), [PanopticMapper(cfg)(record) for record in training_records(cfg)]
+    return build_model(cfg), batch_of(cfg)
 
 
 def has_gradient(module):
@@ -68,9 +67,23 @@ def test_a_mask_is_the_mean_of_the_stages_probabilities(labels):
         head.predictor.bias.fill_(torch.tensor(probability).logit())
     features = {f"p{n}": torch.randn(1, 64, 128 >> n, 128 >> n) for n in range(2, 6)}
     features["semantic"] = features["p2"]
-    boxes = [Boxes(torch.tensor([[0.0, 0, 30, 30]]))]
-    (logits,) = heads.mask_logits(features, boxes, [torch.tensor([0])])
+    logits = heads.mask_logits(features, torch.tensor([[0.0, 0, 0, 30, 30]]), torch.tensor([0]))
     torch.testing.assert_close(logits.sigmoid(), torch.full((1, 28, 28), 0.4))
+
+
+@torch.no_grad()
+def test_a_detection_has_the_mean_class_logits_and_the_last_stages_box(labels):
+    model, batch = model_and_batch(labels)
+    heads, features = model.roi_heads, model.network().features(*model.to_batch(batch[:1]))[0]
+    for stage, predictor in enumerate(heads.box_predictor):
+        for parameter in predictor.parameters():
+            parameter.zero_()
+        predictor.cls_score.bias[0] = 3 * stage
+        predictor.bbox_pred.bias[0] = predictor.box2box_transform.weights[0]  # a width to the right
+    box, size = torch.tensor([[[0.0, 0, 10, 10]]]), torch.tensor([[64.0, 96]])
+    boxes, scores = heads.predict_boxes(features, Proposals(box, torch.zeros(1, 1), size))
+    assert boxes.tolist() == [[[30, 0, 40, 10]]]
+    torch.testing.assert_close(scores[0], torch.tensor([3.0, 0, 0]).softmax(0))
 
 
 @pytest.mark.parametrize("mixed_precision", [False, True])

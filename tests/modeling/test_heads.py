@@ -4,13 +4,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 from detectron2.layers import ShapeSpec
-from detectron2.modeling.poolers import ROIPooler
+from detectron2.modeling.poolers import ROIPooler, convert_boxes_to_pooler_format
 from detectron2.structures import Boxes
 
 from panoptic_comp import DeformableSemSegHead, SubjectAttentionMaskHead
-from panoptic_comp.modeling.pooler import PortableROIPooler
+from panoptic_comp.modeling.pooler import pool_regions
 from panoptic_comp.modeling.roi_heads.classifier import CompositionalClassifier
 from panoptic_comp.modeling.roi_heads.mask_head import attend
+from tests.modeling.helpers import targets_of
 
 LEVELS = {"p2": ShapeSpec(channels=8, stride=4), "p3": ShapeSpec(channels=8, stride=8)}
 
@@ -66,7 +67,7 @@ def test_the_roi_loss_weighs_a_small_box_like_a_large_one():
     logits = torch.tensor([math.log(3), 0])[None, :, None, None].expand(1, 2, 16, 16)
     targets = torch.zeros(1, 64, 64, dtype=torch.int64)
     targets[:, :4, :4] = 1
-    loss = head.roi_loss(logits, targets, [Boxes(torch.tensor([[0.0, 0, 4, 4], [8, 8, 64, 64]]))])
+    loss = head.roi_loss(logits, targets, targets_of([[0.0, 0, 4, 4], [8, 8, 64, 64]]))
     assert loss.item() == pytest.approx(-(math.log(1 / 4) + math.log(3 / 4)) / 2, rel=1e-4)
 
 
@@ -75,8 +76,7 @@ def test_the_pooler_matches_detectron2s_on_every_level(device):
     pyramid = [torch.randn(2, 3, int(640 * scale), int(704 * scale)) for scale in scales]
     corners = torch.tensor([[3.3, 9.1, 3.3 + side, 9.1 + side] for side in (9, 150, 300, 600)])
     boxes = [Boxes(corners), Boxes(corners[1:] + 5)]
-    expected = ROIPooler(7, scales, 0, "ROIAlignV2")(pyramid, boxes)
-    actual = PortableROIPooler(7, scales, 0)(
-        [level.to(device) for level in pyramid], [image.to(device) for image in boxes]
-    )
+    pooler = ROIPooler(7, scales, 0, "ROIAlignV2")
+    expected, regions = pooler(pyramid, boxes), convert_boxes_to_pooler_format(boxes)
+    actual = pool_regions(pooler, [level.to(device) for level in pyramid], regions.to(device))
     torch.testing.assert_close(actual.cpu(), expected, atol=1e-4, rtol=0)

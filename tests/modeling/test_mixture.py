@@ -16,9 +16,9 @@ def test_posteriors_match_scikit_learn(device, shift, mixed_precision):
     expected = mixture.fit(samples).predict_proba(samples.double().numpy())
     assert np.median(expected.max(1)) < 0.95
 
-    lattice = samples.view(200, 7, 7, 16).permute(0, 3, 1, 2)
+    box_features = samples.view(200, 7, 7, 16).permute(0, 3, 1, 2)
     with torch.autocast(device, enabled=mixed_precision):
-        actual = mixture.to(device)(lattice.to(device))
+        actual = mixture.to(device)(box_features.to(device))
     np.testing.assert_allclose(actual.permute(0, 2, 3, 1).reshape(-1, 5).cpu(), expected, atol=1e-4)
 
 

@@ -1,3 +1,4 @@
+import copy
 import json
 
 import numpy as np
@@ -5,16 +6,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 from detectron2.modeling import build_model
-from detectron2.structures import BitMasks, Boxes, Instances, PolygonMasks
+from detectron2.structures import Boxes, Instances, PolygonMasks
 from sklearn.mixture import GaussianMixture
 
 from panoptic_comp import load_config, train
-from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.inference.parts import write_parts
 from panoptic_comp.modeling.proposal_generator.visible_rpn import assign
 from panoptic_comp.modeling.roi_heads.scoring_mask_head import true_ious
 from panoptic_comp.modeling.roi_heads.soft_classifier import SoftMixture
-from panoptic_comp.runs.datasets import training_records
+from panoptic_comp.modeling.rois import Proposals, RoIs
 from tests.helpers import (
     BACKGROUND,
     CLASSES,
@@ -27,10 +27,7 @@ from tests.helpers import (
     tiny_overrides,
     write_dataset,
 )
-
-
-def things(boxes, masks):
-    return Instances((64, 64), gt_boxes=Boxes(torch.tensor(boxes)), gt_masks=BitMasks(masks))
+from tests.modeling.helpers import batch_of, model_and_batch, targets_of
 
 
 def test_the_soft_mixture_is_scikit_learns_at_a_temperature():
@@ -68,36 +65,127 @@ def test_from_a_random_start_the_mixture_finds_the_clusters_and_moves_no_feature
 def test_a_hidden_thing_is_proposed_from_its_own_pixels():
     masks = torch.zeros(1, 64, 64, dtype=torch.bool)
     masks[0, :, :8] = masks[0, :, 56:] = True
-    truth = things([[0.0, 0, 64, 64]], masks)
+    truth = targets_of(([[0.0, 0, 64, 64]], masks))
     # All predict the same poor box, so two are taken.
     centres = torch.tensor([[32.0, 32], [4, 30], [30, 34], [60, 30], [90, 30]])
     boxes = torch.tensor([[0.0, 0, 16, 64]]).repeat(5, 1)
-    locations, owners, ious = assign(centres, boxes, torch.zeros(5), truth)
-    assert (locations.tolist(), owners.tolist(), ious.tolist()) == ([1, 3], [0, 0], [0.25, 0.25])
+    owners, ious = assign(centres, boxes[None], torch.zeros(1, 5), truth)
+    assert (owners.tolist(), ious.tolist()) == ([[-1, 0, -1, 0, -1]], [[0, 0.25, 0, 0.25, 0]])
 
 
 def test_two_things_in_one_box_get_their_own_locations():
     left = torch.zeros(64, 64, dtype=torch.bool)
     left[:, :32] = True
-    truth = things([[0.0, 0, 64, 64]] * 2, torch.stack([left, ~left]))
+    truth = targets_of(([[0.0, 0, 64, 64]] * 2, torch.stack([left, ~left])))
     centres = torch.tensor([[50.0, 9], [10, 9], [50, 50], [10, 50]])
-    _, owners, _ = assign(centres, truth.gt_boxes.tensor.repeat(2, 1), torch.zeros(4), truth)
-    assert owners.tolist() == [1, 0, 1, 0]
+    owners, _ = assign(centres, truth.boxes[0].repeat(1, 4, 1), torch.zeros(1, 4), truth)
+    assert owners.tolist() == [[1, 0, 1, 0]]
+
+
+def left_half_of_a_square():
+    box, thing = torch.tensor([[[0.0, 0, 32, 64]]]), torch.tensor([[0]])
+    return RoIs.from_padded(box, thing, thing == 0, targets_of([[0.0, 0, 64, 64]]))
+
+
+@pytest.fixture
+def heads(labels):
+    return model_and_batch(labels, *RECOMMENDED)[0].roi_heads
+
+
+def fix_output(layer, *values):
+    torch.nn.init.zeros_(layer.weight)
+    layer.bias.data[:] = torch.tensor(values)
+
+
+@torch.no_grad()
+def predict_one_box(heads, objectness):
+    features = {f"p{n}": torch.randn(1, 64, 128 >> n, 128 >> n) for n in range(2, 6)}
+    box, size = torch.tensor([[[0.0, 0, 10, 10]]]), torch.tensor([[128.0, 128]])
+    return heads.predict_boxes(features, Proposals(box, torch.tensor([[objectness]]).logit(), size))
+
+
+def test_the_classifier_sees_the_posteriors_in_its_dense_layers_and_in_its_vote(heads):
+    for silenced in ("dense", "vote"):
+        classifier = copy.deepcopy(heads.classifier)
+        fix_output(getattr(classifier, silenced)[-1], 0.0)
+        logits = classifier(torch.randn(3, 64, 7, 7))[0]
+        assert torch.autograd.grad(logits[:, 0].sum(), classifier.mixture.means)[0].any()
+
+
+@torch.no_grad()
+def test_only_the_cells_with_foreground_attention_vote(heads):
+    classifier, features = heads.classifier, torch.randn(1, 64, 7, 7)
+    fix_output(classifier.dense[-1], 0.0)
+    fix_output(classifier.attention[-1], *[30.0] * 7, *[-30.0] * 42)
+    hidden_changed, seen_changed = features.clone(), features.clone()
+    hidden_changed[:, :, 1:] *= -1
+    seen_changed[:, :, 0] *= -1
+    torch.testing.assert_close(classifier(hidden_changed)[0], classifier(features)[0])
+    assert not torch.allclose(classifier(seen_changed)[0], classifier(features)[0])
+
+
+def test_a_box_is_corrected_twice(heads):
+    fix_output(heads.classifier.deltas[-1], 10.0, 0, 0, 0)  # one width to the right
+    assert predict_one_box(heads, 0.5)[0].tolist() == [[[20, 0, 30, 10]]]
+
+
+def test_a_score_is_three_parts_class_probability_and_one_part_proposal_score(heads):
+    fix_output(heads.classifier.vote[-1], 0.0)
+    fix_output(heads.classifier.dense[-1], *np.log([81.0, 75, 100]).tolist())
+    assert predict_one_box(heads, 1 / 16)[1][0, 0] == pytest.approx((3 / 4) ** 3 / 2)
+
+
+def test_the_mask_head_has_a_dice_loss_and_learns_its_masks_iou(heads):
+    head = heads.mask_head
+    fix_output(head.predictor, np.log(3))
+    fix_output(head.attention.dense[-1], 40.0)
+    fix_output(head.quality[-1], np.log(4))
+    losses = head.losses(torch.randn(1, 64, 14, 14), left_half_of_a_square())
+    dice = (2 * 0.75 * 784 + 1) / (1.75 * 784 + 1)
+    assert losses["loss_mask_dice"].item() == pytest.approx(1 - dice, abs=1e-5)
+    # The mask is half of its thing, and is said to have an IoU of 0.8.
+    assert losses["loss_mask_quality"].item() == pytest.approx(-np.log(0.8 * 0.2) / 4)
+
+
+@pytest.mark.parametrize(
+    ("loss", "parameter"),
+    [
+        ("loss_mixture", "roi_heads.box_head.mixture.log_variances"),
+        ("loss_fg_attention", "roi_heads.box_head.attention.0.weight"),
+        ("loss_subject_attention", "roi_heads.mask_head.attention.dense.0.weight"),
+        ("loss_rpn_cls", "proposal_generator.rpn_head.quality.weight"),
+        ("loss_rpn_loc", "proposal_generator.rpn_head.deltas.weight"),
+    ],
+)
+def test_each_loss_trains_its_part(labels, loss, parameter):
+    model, batch = model_and_batch(labels, *RECOMMENDED)
+    assert torch.autograd.grad(model(batch)[loss], model.get_parameter(parameter))[0].any()
+
+
+@pytest.mark.parametrize("setting", [("SEMANTIC_WEIGHT", 0.0), ("MASK_NMS", False)])
+def test_each_kind_of_rescoring_reaches_the_scores(labels, setting):
+    def scores(*more):
+        model, batch = model_and_batch(labels, *RECOMMENDED, *more)
+        fix_output(model.roi_heads.mask_head.predictor, 9.0)
+        fix_output(model.roi_heads.mask_head.attention.dense[-1], 9.0)
+        return sorted(model.eval().evidence(batch)[0].scores.tolist())
+
+    assert scores() != pytest.approx(scores(f"PANOPTIC_COMP.RESCORING.{setting[0]}", setting[1]))
 
 
 def test_a_masks_quality_counts_what_its_box_cuts_off():
-    truth = things([[0.0, 0, 64, 64]], torch.ones(1, 64, 64, dtype=torch.bool))
-    truth.proposal_boxes, truth.gt_classes = Boxes(torch.tensor([[0.0, 0, 32, 64]])), torch.zeros(1)
     predicted = torch.ones(1, 28, 28, dtype=torch.bool)
     predicted[:, 14:] = False
-    assert true_ious(predicted, torch.ones(1, 28, 28), [truth]).item() == pytest.approx(0.25)
+    assert true_ious(
+        predicted, torch.ones(1, 28, 28), left_half_of_a_square()
+    ).item() == pytest.approx(0.25)
 
 
 @pytest.mark.parametrize("mixed_precision", [False, True])
 @pytest.mark.parametrize("scenes", [[STREET, BACKGROUND], [BACKGROUND], [THINGS], [[]]])
 def test_any_batch_trains_every_parameter(tmp_path, events, device, scenes, mixed_precision):
     cfg = tiny_config(write_dataset(tmp_path, scenes), *RECOMMENDED, "MODEL.DEVICE", device)
-    model, batch = build_model(cfg), list(map(PanopticMapper(cfg), training_records(cfg)))
+    model, batch = build_model(cfg), batch_of(cfg)
     with torch.autocast(device, enabled=mixed_precision):
         sum(model(batch).values()).backward()
         assert len(model.eval()(batch)) == len(batch)
@@ -109,7 +197,7 @@ def test_the_large_configs_take_a_step(labels, events, dataset):
     small = ["INPUT.MIN_SIZE_TRAIN", (64,), "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE", 8]
     overrides = [*data_overrides(labels), *small, "MODEL.DEVICE", "cpu"]
     cfg = load_config(f"{dataset}/recommended_R50.yaml", overrides)
-    model, batch = build_model(cfg), list(map(PanopticMapper(cfg), training_records(cfg)))
+    model, batch = build_model(cfg), batch_of(cfg)
     calibrate_frozen_norms(model.backbone, model.preprocess_image(batch).tensor)
     sum(model(batch).values()).backward()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)

@@ -2,6 +2,8 @@ import torch
 from detectron2.structures import Boxes, Instances
 
 from panoptic_comp.modeling.roi_heads.classifier_sampling import ClassifierSampler
+from panoptic_comp.modeling.rois import Proposals
+from tests.modeling.helpers import targets_of
 
 TRUE_BOXES = [[0, 0, 10, 10], [20, 0, 30, 10]]
 NEAR_SECOND = [21, 0, 30, 10]
@@ -15,9 +17,11 @@ def sample(true_boxes=TRUE_BOXES, **settings):
         proposal_boxes=Boxes(torch.tensor([NEAR_SECOND, *misses]).float()),
         objectness_logits=-torch.arange(301.0),
     )[torch.randperm(301)]
-    truth = Instances((100, 400), gt_boxes=Boxes(torch.tensor(true_boxes).float().view(-1, 4)))
-    boxes, matches = ClassifierSampler(**settings)(proposals, truth)
-    return boxes.tensor[: len(matches)].tolist(), matches.tolist(), boxes.tensor[len(matches) :]
+    # The second image of the batch has other things, which must not matter.
+    targets = targets_of(true_boxes, [[x, 50, x + 10, 60] for x in range(0, 90, 10)])
+    rois = ClassifierSampler(**settings)(Proposals.from_instances([proposals] * 2), targets)
+    boxes, things = (part[rois.regions[:, 0] == 0] for part in (rois.boxes, rois.things))
+    return boxes[things >= 0].tolist(), things[things >= 0].tolist(), boxes[things < 0]
 
 
 def test_foreground_is_the_ground_truth_repeated_with_four_times_the_background():

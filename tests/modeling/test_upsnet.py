@@ -1,12 +1,9 @@
 import pytest
 import torch
-from detectron2.modeling import build_model
 
 from panoptic_comp import UserError
-from panoptic_comp.data.mapper import PanopticMapper
-from panoptic_comp.runs.datasets import training_records
-from panoptic_comp.training.mixture_fitting import mixture_of
-from tests.helpers import BACKGROUND, STREET, THINGS, tiny_config, write_dataset
+from tests.helpers import BACKGROUND, STREET, THINGS, write_dataset
+from tests.modeling.helpers import model_and_batch
 
 WEIGHT_KEYS = {
     "loss_cls": "PANOPTIC_COMP.LOSS_WEIGHTS.CLASS",
@@ -19,15 +16,6 @@ WEIGHT_KEYS = {
     "loss_panoptic": "PANOPTIC_COMP.LOSS_WEIGHTS.PANOPTIC",
 }
 ALL_LOSSES = {*WEIGHT_KEYS, "loss_rpn_cls", "loss_rpn_loc"}
-
-
-def model_and_batch(labels, *overrides):
-    cfg = tiny_config(labels, "INPUT.RANDOM_FLIP", "none", *overrides)
-    torch.manual_seed(0)
-    model = build_model(cfg)
-    if mixture := mixture_of(model):
-        mixture.fit(torch.randn(200, mixture.means.shape[1]))
-    return model, [PanopticMapper(cfg)(record) for record in training_records(cfg)]
 
 
 @pytest.mark.parametrize(("loss", "key"), WEIGHT_KEYS.items())

@@ -43,3 +43,21 @@ def test_no_rois_still_give_every_level_a_gradient():
     pooled.sum().backward()
     assert pooled.shape == (0, 3, 7, 7)
     assert all(level.grad is not None for level in pyramid)
+
+
+@pytest.mark.parametrize("sampling_ratio", [0, 2])
+def test_the_kernel_matches_torchvision(kernel_device, sampling_ratio):
+    boxes = [[0, 7.3, 2.1, 31.9, 20.4], [1, -9, 80, 30, 110], [1, 5, 5, 5, 5], [1, 140, 9, 160, 40]]
+    rois, levels, pyramid = torch.tensor(boxes), torch.tensor([0, 1, 0, 1]), make_pyramid()
+    expected = torch.cat(
+        [
+            roi_align(pyramid[level], roi[None].double(), 2, SCALES[level], sampling_ratio, True)
+            for roi, level in zip(rois, levels, strict=True)
+        ]
+    )
+    moved = [level.to(kernel_device, torch.float32) for level in pyramid]
+    places = rois.to(kernel_device), levels.to(kernel_device)
+    actual = pyramid_roi_align(moved, SCALES, *places, 2, sampling_ratio).cpu().double()
+    upstream = torch.randn_like(expected)
+    both = [(out, *torch.autograd.grad(out, pyramid, upstream)) for out in (actual, expected)]
+    torch.testing.assert_close(*both, atol=1e-4, rtol=1e-4)

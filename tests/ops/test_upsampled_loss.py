@@ -16,3 +16,13 @@ def test_value_and_gradient_match_the_loss_of_enlarged_logits(stride, ignore_val
     actual = upsampled_cross_entropy(logits, targets, ignore_value)
     torch.testing.assert_close(actual, expected)
     torch.testing.assert_close(*(torch.autograd.grad(3 * y, logits) for y in (actual, expected)))
+
+
+def test_the_kernel_gives_that_value_and_gradient_too(kernel_device):
+    logits = torch.randn(2, 5, 2, 3, requires_grad=True)
+    targets = torch.randint(-1, 5, (2, 4, 6))
+    enlarged = F.interpolate(logits, scale_factor=2, mode="bilinear")
+    expected = F.cross_entropy(enlarged, targets, ignore_index=-1, reduction="sum")
+    actual = upsampled_cross_entropy(logits.to(kernel_device), targets.to(kernel_device), -1).cpu()
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(3 * y, logits) for y in (actual, expected)))

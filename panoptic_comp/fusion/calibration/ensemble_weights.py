@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from panoptic_comp.fusion.canvas import semantic_positions
+from panoptic_comp.ops.arrays import like
 from panoptic_comp.ops.resample import resample
 from panoptic_comp.structures import Evidence, Panoptic
 
@@ -21,19 +22,20 @@ _PULL = 1.0
 
 
 def sample_pixels(
-    opinions: Sequence[Evidence], truth: Panoptic, channel_of_class: np.ndarray
+    members: Sequence[Evidence], truth: Panoptic, channel_of_class: np.ndarray
 ) -> tuple[Tensor, Tensor]:
     """(P, M, C) logits and (P,) true channels, at labelled pixels."""
-    logits = torch.stack(
-        [
-            resample(one.semantic_logits, *semantic_positions(one, (_GRID, _GRID)))
-            for one in opinions
-        ]
-    )
+    logits = torch.stack([_on_grid(member) for member in members])
     ys, xs = (((np.arange(_GRID) + 0.5) * side / _GRID).astype(int) for side in truth.ids.shape)
     places = truth.positions(truth.ids[np.ix_(ys, xs)]).ravel()
     labels = torch.from_numpy(np.append(-1, channel_of_class[truth.classes()])[places])
     return logits.flatten(2).permute(2, 0, 1).cpu()[labels >= 0], labels[labels >= 0]
+
+
+def _on_grid(evidence: Evidence) -> Tensor:
+    logits = evidence.semantic_logits
+    ys, xs = (like(positions, logits) for positions in semantic_positions(evidence, (_GRID, _GRID)))
+    return resample(logits, ys, xs)
 
 
 @torch.enable_grad()

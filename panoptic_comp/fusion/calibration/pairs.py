@@ -8,8 +8,8 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from panoptic_comp.data.occlusion_pairs import in_front, match_masks, overlapping
-from panoptic_comp.fusion.collage import Collage
 from panoptic_comp.fusion.orders import ClassPriors
+from panoptic_comp.fusion.pasted_masks import PastedMasks
 from panoptic_comp.structures import Panoptic
 
 PAIR = np.dtype(
@@ -27,16 +27,16 @@ _RANK_FREEDOM = 0.3
 _DECIMALS = 3
 
 
-def matched_masks(collage: Collage, truth: Panoptic, num_things: int) -> dict[int, np.ndarray]:
+def matched_masks(pasted: PastedMasks, truth: Panoptic, num_things: int) -> dict[int, np.ndarray]:
     """The (H, W) predicted masks that show a true thing, by its place in `truth.segments`."""
-    positions = truth.positions(truth.ids)
-    beneath = [positions[cutout.window][cutout.mask] for cutout in collage.cutouts]
-    places = match_masks(truth, num_things, collage.classes.tolist(), beneath)
+    positions = truth.positions(truth.ids).ravel()
+    beneath = [positions[pasted.pixels(row)] for row in range(len(pasted.things))]
+    places = match_masks(truth, num_things, pasted.classes.tolist(), beneath)
     masks = {}
-    for place, cutout in zip(places.tolist(), collage.cutouts, strict=True):
+    for row, place in enumerate(places.tolist()):
         if place:
-            masks[place] = np.zeros(positions.shape, dtype=bool)
-            masks[place][cutout.window] = cutout.mask
+            masks[place] = np.zeros(pasted.size, dtype=bool)
+            masks[place].ravel()[pasted.pixels(row)] = True
     return masks
 
 

@@ -1,4 +1,4 @@
-"""Labelled images with a model's collages, kept small so that they can be merged many times."""
+"""Labelled images with a model's masks, kept small so that they can be merged many times."""
 
 import pickle
 import zlib
@@ -15,8 +15,8 @@ from panoptic_comp.evaluation.matching import match
 from panoptic_comp.evaluation.quality import count_image
 from panoptic_comp.fusion.calibration.pairs import find_pairs, matched_masks
 from panoptic_comp.fusion.calibration_file import Calibration, RunWeights
-from panoptic_comp.fusion.collage import Collage
 from panoptic_comp.fusion.greedy import GreedyMerge
+from panoptic_comp.fusion.pasted_masks import PastedMasks
 from panoptic_comp.structures import Categories, Panoptic
 
 FOLDS = 5
@@ -24,9 +24,9 @@ FOLDS = 5
 
 class Sample(NamedTuple):
     truth: Panoptic
-    collage: Collage
+    masks: PastedMasks
     # An ensemble's, with semantic weights that were fitted without this image's fold.
-    weighted: Collage | None
+    weighted: PastedMasks | None
 
 
 class Samples:
@@ -61,25 +61,25 @@ class Samples:
     def add(
         self,
         record: Record,
-        collage: Collage,
+        masks: PastedMasks,
         own: Panoptic | None = None,
-        weighted: Collage | None = None,
+        weighted: PastedMasks | None = None,
     ) -> None:
         """`own` is what the model's own merger made of the image."""
         truth = read_panoptic(record)
         if own is not None:
             self.own_counts.append(self._count(truth, own))
-        self.has_confidence = collage.confidence is not None
+        self.has_confidence = masks.stuff_runs.confidence is not None
         self.has_uncut_masks = has_uncut_masks(record)
-        self.pairs.append(self._pairs(record, truth, collage))
-        self._packed.append(zlib.compress(pickle.dumps(Sample(truth, collage, weighted)), 1))
+        self.pairs.append(self._pairs(record, truth, masks))
+        self._packed.append(zlib.compress(pickle.dumps(Sample(truth, masks, weighted)), 1))
 
-    def _pairs(self, record: Record, truth: Panoptic, collage: Collage) -> np.ndarray:
+    def _pairs(self, record: Record, truth: Panoptic, masks: PastedMasks) -> np.ndarray:
         things = self.categories.num_things
         if has_uncut_masks(record):
             return find_pairs(read_uncut_masks(record, truth, things), truth, self.min_overlap)
-        truth = _resized(truth, collage.stuff.shape)
-        return find_pairs(matched_masks(collage, truth, things), truth, self.min_overlap)
+        truth = _resized(truth, masks.size)
+        return find_pairs(matched_masks(masks, truth, things), truth, self.min_overlap)
 
     def counts(
         self, variants: Sequence[Sequence[Calibration]], title: str
@@ -87,15 +87,15 @@ class Samples:
         """Each image's fold and (variants, classes, 6) counts. A variant has settings by fold."""
         mergers = [[self._merger(settings) for settings in variant] for variant in variants]
         for fold, packed in zip(self.folds, tqdm(self._packed, title, unit="image"), strict=True):
-            truth, collage, weighted = pickle.loads(zlib.decompress(packed))
+            truth, masks, weighted = pickle.loads(zlib.decompress(packed))
             merged = (
-                merger[fold].merge(weighted if variant[fold].ensemble else collage)
+                merger[fold].merge(weighted if variant[fold].ensemble else masks)
                 for merger, variant in zip(mergers, variants, strict=True)
             )
             yield fold, np.stack([self._count(truth, panoptic) for panoptic in merged])
 
     def _merger(self, settings: Calibration) -> GreedyMerge:
-        return settings.merger(self.categories.num_stuff, self.heads, **self.limits)
+        return settings.merger(self.heads, **self.limits)
 
     def _count(self, truth: Panoptic, prediction: Panoptic) -> np.ndarray:
         return count_image(truth, prediction, match(truth, prediction), self.categories)

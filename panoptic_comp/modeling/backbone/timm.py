@@ -10,10 +10,12 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
 from detectron2.modeling.backbone.fpn import LastLevelMaxPool
-from torch import Tensor, nn
+from torch import Tensor
 
 from panoptic_comp.errors import UserError
-from panoptic_comp.modeling.backbone.resnet import add_global_context
+from panoptic_comp.modeling.backbone.global_context import add_global_context
+from panoptic_comp.modeling.backbone.revisions import pinned_source
+from panoptic_comp.ops.cpu_products import fast_cpu_products
 
 logger = logging.getLogger(__name__)
 
@@ -38,12 +40,11 @@ def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
 class TimmBackbone(Backbone):
     """Gives `res2` to `res5`, at strides 4 to 32.
 
-    Pretrained weights are fetched at the first image, and only if no checkpoint has brought them.
+    Pretrained weights are fetched before the first image, unless a checkpoint has brought them.
     """
 
     has_weights: Tensor
-    pixel_mean: Tensor
-    pixel_std: Tensor
+    statistics: Tensor  # (3, 2, 3): the mean and std of our input, the CNN's and the ViT's
 
     @configurable
     def __init__(
@@ -71,9 +72,14 @@ class TimmBackbone(Backbone):
         self.is_bgr = image_format == "BGR"
         self.cnn, self.vit = self._create(pretrained=False)
         self.register_buffer("has_weights", torch.tensor(not pretrained))
-        self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(3, 1, 1), False)
-        self.register_buffer("pixel_std", torch.tensor(pixel_std).view(3, 1, 1), False)
+        expected = [(self.cnn if m is None else m).pretrained_cfg for m in (self.cnn, self.vit)]
+        statistics = [[pixel_mean, pixel_std], *([one["mean"], one["std"]] for one in expected)]
+        self.register_buffer("statistics", torch.tensor(statistics), False)
+        self._idle = _idle_parameters(self.cnn, cnn)
         self.requires_grad_(not freeze)
+        if pretrained:
+            self.register_forward_pre_hook(_fetch_first)
+        self.register_load_state_dict_post_hook(_stop_waiting)
 
         channels = self.cnn.feature_info.channels()
         if self.vit is not None:
@@ -96,25 +102,33 @@ class TimmBackbone(Backbone):
             "image_format": cfg.INPUT.FORMAT,
         }
 
+    @property
+    def awaits_weights(self) -> bool:
+        return _fetch_first in self._forward_pre_hooks.values()
+
     def train(self, mode: bool = True) -> "TimmBackbone":
         # Detection batches are too small to improve on pretrained batch-norm statistics.
         super().train(mode and not self.fixed_statistics)
         return self
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        if not self.has_weights:
-            self.fetch_weights()
-        rgb = (images * self.pixel_std + self.pixel_mean) / 255
+        (mean, std), for_cnn, for_vit = self.statistics[..., None, None]
+        rgb = (images * std + mean) / 255
         rgb = rgb.flip(1) if self.is_bgr else rgb
-        levels = list(self.cnn(_normalised(rgb, self.cnn)))
+        levels = list(self.cnn(_normalised(rgb, *for_cnn)))
+        if self._idle and levels[0].requires_grad:
+            # DDP waits for a gradient of every parameter, so those that feed nothing get zeros.
+            idle = [self.cnn.get_parameter(name).reshape(-1)[:1] for name in self._idle]
+            levels[0] = levels[0] + 0 * torch.cat(idle).sum()
         if self.vit is not None:
-            # Scaled so that one patch covers 16 input pixels.
+            # The image is scaled so that one patch covers 16 input pixels.
             patch = self.vit.patch_embed.patch_size[0]
             size = [length // 16 * patch for length in rgb.shape[2:]]
-            scaled = F.interpolate(_normalised(rgb, self.vit), size, mode="bilinear")
-            blocks = self.vit.forward_intermediates(
-                scaled, self.vit_indices, norm=True, intermediates_only=True
-            )
+            scaled = F.interpolate(_normalised(rgb, *for_vit), size, mode="bilinear")
+            with fast_cpu_products(scaled):
+                blocks = self.vit.forward_intermediates(
+                    scaled, self.vit_indices, norm=True, intermediates_only=True
+                )
             tokens = torch.cat(blocks, 1).contiguous(memory_format=torch.channels_last)
             levels += [tokens, F.avg_pool2d(tokens, 2)]
         return dict(zip(_STRIDES, levels, strict=True))
@@ -145,21 +159,55 @@ class TimmBackbone(Backbone):
             if ours is not None:
                 ours.load_state_dict(trained.state_dict())
         self.has_weights.fill_(True)
+        _stop_waiting(self)
+
+
+def _fetch_first(backbone: TimmBackbone, _: Any) -> None:
+    """A stock model calls nothing but the backbone's `forward`, so this hook runs before it."""
+    backbone.fetch_weights()
+
+
+def _stop_waiting(backbone: TimmBackbone, _: Any = None) -> None:
+    hooks = backbone._forward_pre_hooks
+    if backbone.has_weights:
+        for key in [key for key, hook in hooks.items() if hook is _fetch_first]:
+            del hooks[key]
+
+
+def _idle_parameters(cnn: Any, name: str) -> list[str]:
+    """Those of later stages, which some of timm's models keep though their outputs are unused."""
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            levels = cnn.eval()(torch.zeros(1, 3, 64, 96))
+            if [level.shape[1] for level in levels] != cnn.feature_info.channels():
+                raise ValueError("its features do not have their channels first")
+            names, parameters = zip(*cnn.named_parameters(), strict=True)
+            total = torch.stack([level.sum() for level in levels]).sum()
+            gradients = torch.autograd.grad(total, parameters, allow_unused=True)
+    except (AssertionError, RuntimeError, ValueError) as error:
+        raise UserError(
+            f"timm's {name} is no CNN for images of any size: {str(error).splitlines()[0]}\n"
+            "Name one such as resnet50 or convnext_tiny in PANOPTIC_COMP.TIMM.CNN. A plain ViT "
+            "goes in PANOPTIC_COMP.TIMM.VIT."
+        ) from error
+    cnn.train()
+    return [name for name, gradient in zip(names, gradients, strict=True) if gradient is None]
 
 
 def _create_model(name: str, pretrained: bool = False, **options: Any) -> Any:
     import timm  # only here: it would add a second to the start of every command
 
     try:
-        return timm.create_model(name, pretrained=pretrained, **options)
-    except (RuntimeError, OSError) as error:
+        source = pinned_source(name)
+        return timm.create_model(
+            name, pretrained=pretrained, pretrained_cfg_overlay=source, **options
+        )
+    except (RuntimeError, OSError, TypeError) as error:
         raise UserError(
             f'timm could not load "{name}": {error}\nCheck the name in PANOPTIC_COMP.TIMM and, '
             "for pretrained weights, that huggingface.co can be reached."
         ) from error
 
 
-def _normalised(rgb: Tensor, model: nn.Module) -> Tensor:
-    expected: Any = model.pretrained_cfg
-    mean, std = (rgb.new_tensor(expected[key]).view(3, 1, 1) for key in ("mean", "std"))
+def _normalised(rgb: Tensor, mean: Tensor, std: Tensor) -> Tensor:
     return ((rgb - mean) / std).contiguous(memory_format=torch.channels_last)

@@ -35,7 +35,7 @@ class MultiScaleFlip:
     def evidence(
         self, network: Callable[[Inputs], list[Evidence]], inputs: dict[str, Any]
     ) -> Evidence:
-        """One image's, pooled. The middle scale sets the resolution of the semantic logits."""
+        """One image's evidence, pooled. The middle scale sets the semantic resolution."""
         photo = inputs["image"].permute(1, 2, 0).cpu().byte().numpy()
         height, width = original_size(inputs, photo.shape[:2])
         sides = sorted(self.short_sides)

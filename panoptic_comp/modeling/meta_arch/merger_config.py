@@ -9,7 +9,7 @@ from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
 
 from panoptic_comp.config.fusion import CALIBRATION, ERASE_BELOW, SCORE_THRESH
-from panoptic_comp.config.model import count_stuff, merges_things
+from panoptic_comp.config.model import merges_things
 from panoptic_comp.config.settings import TrackedConfig, assign, is_chosen, is_given, value_of
 from panoptic_comp.errors import UserError
 from panoptic_comp.fusion.calibration_file import Calibration, read_calibration
@@ -41,7 +41,7 @@ def build_merger(cfg: CfgNode) -> Merger:
             overlap_thresh=ours.PANOPTIC_HEAD.OVERLAP_THRESH,
             min_stuff_area=ours.PANOPTIC_HEAD.MIN_STUFF_AREA,
         )
-    return calibration.merger(count_stuff(cfg), ours.OCCLUSION.HEADS, **merge_limits(cfg))
+    return calibration.merger(ours.OCCLUSION.HEADS, **merge_limits(cfg))
 
 
 def set_score_threshold(cfg: CfgNode, threshold: float) -> None:

@@ -1,92 +1,85 @@
 """UPSNet's panoptic head in training (Sarkaar 2020, 3.1.4).
 
-Shapes: N instances, C classes (things first), (h, w) at the semantic head's stride.
+Shapes: B images, N channels for instances, C classes (things first), (h, w) semantic cells.
 """
 
 import torch
-from detectron2.structures import Instances
 from torch import Tensor
 
 from panoptic_comp.modeling.losses import cross_entropy
-from panoptic_comp.modeling.roi_heads.standard import UPSNetROIHeads
-from panoptic_comp.ops.resample import inside, paste
+from panoptic_comp.modeling.roi_heads.standard import Features, UPSNetROIHeads
+from panoptic_comp.modeling.rois import unflatten_rows
+from panoptic_comp.modeling.targets import NONE, IdMaps, Targets
+from panoptic_comp.ops.resample import centres, inside, paste
 
 IGNORE = -1
 
 
 def panoptic_loss(
     roi_heads: UPSNetROIHeads,
-    features: dict[str, Tensor],
+    features: Features,
     semantic: Tensor,
     labels: Tensor,
-    truth: list[Instances],
+    targets: Targets,
     keep_fraction: float,
 ) -> Tensor:
     """Averaged over the batch's labelled pixels. Each image has its own channels."""
-    num_things = roi_heads.num_classes
+    num_things, stride = roi_heads.num_classes, labels.shape[1] // semantic.shape[2]
+    things, places, kept = targets.choose([kept_count(n, keep_fraction) for n in targets.counts])
+    masks = roi_heads.mask_logits(features, targets.regions(things), targets.classes[things])
+    instances = targets.boxes[kept] / stride, targets.classes[kept]
+    masks = unflatten_rows(masks, places, kept.shape)
+    logits = panoptic_logits(semantic, *instances, masks, kept != NONE, num_things)
     num_stuff = semantic.shape[1] - num_things
-    stride = labels.shape[1] // semantic.shape[2]
-    kept = [sample_kept(len(image), keep_fraction, semantic.device) for image in truth]
-    boxes = [image.gt_boxes[rows] for image, rows in zip(truth, kept, strict=True)]
-    classes = [image.gt_classes[rows] for image, rows in zip(truth, kept, strict=True)]
-    masks = roi_heads.mask_logits(features, boxes, classes)
-    total, pixels = semantic.new_zeros(()), semantic.new_zeros(())
-    for i, image_semantic in enumerate(semantic):
-        logits = panoptic_logits(
-            image_semantic, boxes[i].tensor / stride, classes[i], masks[i], num_things
-        )
-        targets = panoptic_targets(labels[i], truth[i], kept[i], stride, num_things, num_stuff)
-        labelled = (targets != IGNORE).sum()
-        total = total + labelled * cross_entropy(logits[None], targets[None], IGNORE)
-        pixels = pixels + labelled
-    return total / pixels.clamp(min=1)
+    winners = panoptic_targets(labels, targets, kept, stride, num_things, num_stuff)
+    return cross_entropy(logits, winners, IGNORE)
 
 
-def sample_kept(count: int, fraction: float, device: torch.device) -> Tensor:
-    """The instances that get a channel. The others teach the unknown class."""
-    return torch.randperm(count, device=device)[: max(1, int(round(fraction * count, 6)))]
+def kept_count(count: int, fraction: float) -> int:
+    """How many of an image's instances get a channel. The others teach the unknown class."""
+    return min(count, max(1, int(round(fraction * count, 6))))
 
 
 def panoptic_logits(
-    semantic: Tensor, boxes: Tensor, classes: Tensor, mask_logits: Tensor, num_things: int
+    semantic: Tensor,
+    boxes: Tensor,
+    classes: Tensor,
+    mask_logits: Tensor,
+    is_real: Tensor,
+    num_things: int,
 ) -> Tensor:
-    """(stuff + N + 1, h, w): the stuff, S + I for each instance, then unknown.
+    """(B, stuff + N + 1, h, w): the stuff, S + I for each instance, then unknown.
 
     Args:
-        semantic: (C, h, w) logits.
-        boxes: (N, 4), in cells of `semantic`.
-        mask_logits: (N, m, m).
+        semantic: (B, C, h, w) logits.
+        boxes: (B, N, 4), in cells of `semantic`.
+        mask_logits: (B, N, m, m).
+        is_real: (B, N). Padding gets logits of minus infinity.
     """
-    size = semantic.shape[1], semantic.shape[2]
-    in_box = semantic.index_select(0, classes) * inside(boxes, *size)
-    unknown = semantic[:num_things].amax(0)
-    if len(boxes):
-        unknown = unknown - in_box.amax(0)
-    instances = in_box + paste(mask_logits, boxes, *size)
-    return torch.cat([semantic[num_things:], instances, unknown[None]])
+    ys, xs = (centres(0, length, boxes) for length in semantic.shape[2:])
+    things, stuff = semantic.split([num_things, semantic.shape[1] - num_things], 1)
+    own = things.gather(1, classes[..., None, None].expand(-1, -1, len(ys), len(xs)))
+    in_box = (own * inside(boxes, ys, xs)).where(is_real[..., None, None], -torch.inf)
+    explained = in_box.max(1, keepdim=True).values.where(is_real[:, :1, None, None], 0)
+    unknown = things.max(1, keepdim=True).values - explained
+    return torch.cat([stuff, in_box + paste(mask_logits, boxes, ys, xs), unknown], 1)
 
 
 def panoptic_targets(
-    labels: Tensor, instances: Instances, kept: Tensor, stride: int, num_things: int, num_stuff: int
+    labels: Tensor, targets: Targets, kept: Tensor, stride: int, num_things: int, num_stuff: int
 ) -> Tensor:
-    """(h, w): the channel of `panoptic_logits` that should win. Void and crowds are ignored.
+    """(B, h, w): the channel of `panoptic_logits` that should win. Void and crowds are ignored.
 
     Args:
-        labels: (H, W) semantic targets, padded to (h, w) times `stride`.
-        instances: the ground truth, with `SegmentMasks`.
+        labels: (B, H, W) semantic targets, padded to (h, w) times `stride`.
+        kept: (B, N), the thing of each instance channel.
     """
-    cells = slice(stride // 2, None, stride)
-    masks = instances.gt_masks
-    owners = masks.id_map[cells, cells]
-    labels = labels[cells, cells]
+    masks, cells = targets.masks, slice(stride // 2, None, stride)
+    assert isinstance(masks, IdMaps)
+    labels, owners = labels[:, cells, cells], masks.maps[:, None, cells, cells]
+    is_instance = (owners == masks.ids[targets.slots][..., None, None]).any(1)
+    has_channel, channel = (owners == masks.ids[kept][..., None, None]).max(1)
+    instances = num_stuff + channel.where(has_channel, kept.shape[1])
+    is_thing = (labels >= 0) & (labels < num_things) & is_instance
     is_stuff = (labels >= num_things) & (labels < num_things + num_stuff)
-    targets = torch.where(is_stuff, labels - num_things, IGNORE)
-
-    channels = labels.new_full((len(instances),), num_stuff + len(kept))
-    channels[kept] = num_stuff + torch.arange(len(kept), device=labels.device)
-    channel_of_id = labels.new_full((int(masks.id_map.max()) + 1,), IGNORE)
-    channel_of_id[masks.ids.long()] = channels
-    image = slice(owners.shape[0]), slice(owners.shape[1])
-    is_thing = (labels[image] >= 0) & (labels[image] < num_things)
-    targets[image] = torch.where(is_thing, channel_of_id[owners.long()], targets[image])
-    return targets
+    return instances.where(is_thing, (labels - num_things).where(is_stuff, IGNORE))

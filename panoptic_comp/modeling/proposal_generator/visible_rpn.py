@@ -4,7 +4,7 @@ The stock RPN gives a thing the anchors that fit its box, whose centre often lie
 it. This one lets the locations compete by the boxes that they predict, and favours those on the
 thing's own mask. It learns from every location, and its score is the IoU that it expects.
 
-Shapes: B images, A anchors over all the levels, N things.
+Shapes: B images, A anchors over all the levels, G things in the fullest image.
 """
 
 from collections.abc import Sequence
@@ -13,16 +13,17 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
-from detectron2.modeling.proposal_generator import RPN
-from detectron2.structures import Boxes, Instances, pairwise_iou
-from fvcore.nn import giou_loss
+from detectron2.modeling.proposal_generator import StandardRPNHead
 from torch import Tensor, nn
+from torchvision.ops import generalized_box_iou_loss
 
 from panoptic_comp.errors import UserError
-from panoptic_comp.modeling.fast_conv import FastConv2d
+from panoptic_comp.modeling.proposal_generator.batched_rpn import BatchedRPN
+from panoptic_comp.modeling.targets import NONE, Targets
+from panoptic_comp.ops.boxes import box_iou
 
 # A location's claim to a thing is its box's IoU and its score to these powers. Off the thing's
 # mask the claim is weakened but not void: a small thing may cover no location's centre.
@@ -40,7 +41,7 @@ class NormalisedRPNHead(nn.Module):
         super().__init__()
         self.tower = nn.Sequential()
         for before, after in pairwise(widths):
-            conv = FastConv2d(before, after, 3, padding=1, bias=False)
+            conv = nn.Conv2d(before, after, 3, padding=1, bias=False)
             self.tower.extend([conv, nn.GroupNorm(8, after), nn.ReLU()])
         self.quality = nn.Conv2d(widths[-1], num_anchors, 1)
         self.deltas = nn.Conv2d(widths[-1], 4 * num_anchors, 1)
@@ -55,96 +56,68 @@ class NormalisedRPNHead(nn.Module):
 
 
 @PROPOSAL_GENERATOR_REGISTRY.register()
-class VisibleRPN(RPN):
+class VisibleRPN(BatchedRPN):
     """One square anchor of four strides at each location is enough."""
+
+    separates_levels = False  # a thing may be proposed from any level
+
+    @configurable
+    def __init__(self, *, head: nn.Module, **kwargs: Any) -> None:
+        """The arguments are the stock RPN's. A stock head gives way to ours, of the same widths."""
+        if isinstance(head, StandardRPNHead):
+            convs = [conv for conv in head.conv.modules() if isinstance(conv, nn.Conv2d)]
+            widths = [convs[0].in_channels, *(conv.out_channels for conv in convs)]
+            head = NormalisedRPNHead(widths, head.objectness_logits.out_channels)
+        super().__init__(head=head, **kwargs)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         if not cfg.MODEL.MASK_ON:
             raise UserError("VisibleRPN learns from masks. Set MODEL.MASK_ON True.")
-        arguments: dict[str, Any] = super().from_config(cfg, input_shape)
-        channels = input_shape[cfg.MODEL.RPN.IN_FEATURES[0]].channels
-        widths = [channels if width == -1 else width for width in (-1, *cfg.MODEL.RPN.CONV_DIMS)]
-        head = NormalisedRPNHead(widths, arguments["anchor_generator"].num_anchors[0])
-        return {**arguments, "head": head}
+        return super().from_config(cfg, input_shape)
 
-    def label_and_sample_anchors(
-        self, anchors: list[Boxes], truth: list[Instances]
-    ) -> tuple[list[Instances], None]:
-        """Targets depend on the predictions, so the truth is passed on to `losses`."""
-        return truth, None
-
-    def losses(
-        self,
-        anchors: list[Boxes],
-        logits: list[Tensor],
-        truth: list[Instances],
-        deltas: list[Tensor],
-        _: None,
-    ) -> dict[str, Tensor]:
-        joined = Boxes.cat(anchors)
-        images = zip(torch.cat(logits, 1), torch.cat(deltas, 1), truth, strict=True)
-        both = torch.stack([self._image_losses(joined, *image) for image in images]).mean(0)
-        return {
-            name: self.loss_weight.get(name, 1.0) * loss
-            for name, loss in zip(("loss_rpn_cls", "loss_rpn_loc"), both, strict=True)
-        }
-
-    def predict_proposals(
-        self,
-        anchors: list[Boxes],
-        logits: list[Tensor],
-        deltas: list[Tensor],
-        image_sizes: list[tuple[int, int]],
-    ) -> list[Instances]:
-        """As one level, since a thing may be proposed from any of them."""
-        proposals: list[Instances] = super().predict_proposals(
-            [Boxes.cat(anchors)], [torch.cat(logits, 1)], [torch.cat(deltas, 1)], image_sizes
-        )
-        return proposals
-
-    def _image_losses(
-        self, anchors: Boxes, logits: Tensor, deltas: Tensor, truth: Instances
-    ) -> Tensor:
+    def _losses(
+        self, anchors: Tensor, logits: Tensor, deltas: Tensor, sizes: Tensor, targets: Targets
+    ) -> tuple[Tensor, Tensor]:
         """The quality focal loss (Li et al. 2020), and GIoU weighed by quality."""
-        boxes = self.box2box_transform.apply_deltas(deltas, anchors.tensor)
-        locations, things, ious = assign(anchors.get_centers(), boxes, logits, truth)
-        targets = torch.zeros_like(logits).index_put_((locations,), ious)
-        errors = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-        focal = (errors * (logits.sigmoid() - targets).square()).sum()
-        misfit = (ious * giou_loss(boxes[locations], truth.gt_boxes.tensor[things])).sum()
-        return torch.stack([focal, _BOX_LOSS_WEIGHT * misfit]) / ious.sum().clamp(_MIN_NORMALISER)
+        starts = anchors.repeat(len(logits), 1)
+        boxes = self.box2box_transform.apply_deltas(deltas.flatten(0, 1), starts).view_as(deltas)
+        things, ious = assign((anchors[:, :2] + anchors[:, 2:]) / 2, boxes, logits, targets)
+        weights = 1 / (len(logits) * ious.sum(1, keepdim=True).clamp(_MIN_NORMALISER))
+        errors = F.binary_cross_entropy_with_logits(logits, ious, reduction="none")
+        focal = (weights * errors * (logits.sigmoid() - ious).square()).sum()
+        taken = (things != NONE).nonzero(as_tuple=True)
+        misfits = generalized_box_iou_loss(boxes[taken], targets.boxes[things[taken]])
+        return focal, _BOX_LOSS_WEIGHT * ((weights * ious)[taken] * misfits).sum()
 
 
 @torch.no_grad()
 def assign(
-    centres: Tensor, boxes: Tensor, logits: Tensor, truth: Instances
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The locations that are to find a thing, the thing of each, and the IoU that it has now.
+    centres: Tensor, boxes: Tensor, logits: Tensor, targets: Targets
+) -> tuple[Tensor, Tensor]:
+    """Each (B, A): the thing that a location is to find or NONE, and the IoU that it has now or 0.
 
     Args:
         centres: (A, 2) x and y.
-        boxes, logits: (A, 4) and (A,), as predicted.
+        boxes, logits: (B, A, 4) and (B, A), as predicted.
     """
-    if not len(truth):
-        none = logits.new_zeros(0)
-        return none.long(), none.long(), none
-    ious = pairwise_iou(truth.gt_boxes, Boxes(boxes))
-    claims = ious**_IOU_POWER * logits.sigmoid() ** _SCORE_POWER
-    claims *= torch.where(_on_masks(centres, truth), 1, _OFF_MASK)
-    shares = ious.topk(min(_SUMMED_IOUS, len(boxes))).values.sum(1).round().clamp(_MIN_LOCATIONS)
-    best, chosen = claims.topk(min(_MAX_LOCATIONS, len(boxes)))
-    is_taken = torch.arange(best.shape[1], device=best.device) < shares[:, None]
-    strongest, things = torch.zeros_like(claims).scatter_(1, chosen, best * is_taken).max(0)
-    locations = strongest.nonzero()[:, 0]
-    return locations, things[locations], ious[things[locations], locations]
+    ious, count = box_iou(targets.boxes[targets.slots], boxes), len(centres)
+    claims = ious**_IOU_POWER * logits.sigmoid()[:, None] ** _SCORE_POWER
+    claims *= torch.where(_on_masks(centres, targets)[targets.slots], 1, _OFF_MASK)
+    shares = ious.topk(min(_SUMMED_IOUS, count)).values.sum(2).round().clamp(_MIN_LOCATIONS)
+    best, chosen = claims.topk(min(_MAX_LOCATIONS, count))
+    is_taken = torch.arange(best.shape[2], device=best.device) < shares[..., None]
+    strongest, slots = torch.zeros_like(claims).scatter_(2, chosen, best * is_taken).max(1)
+    things = targets.slots.gather(1, slots).where(strongest > 0, NONE)
+    return things, ious.gather(1, slots[:, None])[:, 0].where(strongest > 0, 0)
 
 
-def _on_masks(centres: Tensor, truth: Instances) -> Tensor:
-    """(N, A) bool, for any of Detectron2's kinds of mask."""
-    boxes = truth.gt_boxes.tensor
-    masks = F.pad(truth.gt_masks.crop_and_resize(boxes, _MASK_SIDE).to(boxes.device), (1, 1, 1, 1))
-    low, high = boxes[:, None].split(2, 2)
+def _on_masks(centres: Tensor, targets: Targets) -> Tensor:
+    """(T + 1, A) bool, for each row of the targets."""
+    rows = torch.arange(len(targets.boxes), device=centres.device)
+    masks = targets.crop_masks(rows[:-1], targets.boxes[:-1], _MASK_SIDE)
+    masks = F.pad(masks, (1, 1, 1, 1, 0, 1))
+    low, high = targets.boxes[:, None].split(2, 2)
     cells = (centres - low) / (high - low).clamp(min=1e-6) * _MASK_SIDE + 1
     xs, ys = cells.clamp(0, _MASK_SIDE + 1).long().unbind(2)
-    return masks[torch.arange(len(masks), device=masks.device)[:, None], ys, xs]
+    return masks[rows[:, None], ys, xs]

@@ -1,20 +1,16 @@
 """The RoIs that train the compositional classifier (Sarkaar 2020, 4.3 and 4.10)."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
-from detectron2.structures import Boxes, Instances, pairwise_iou
-from torch import Tensor
+
+from panoptic_comp.modeling.rois import Proposals, RoIs, take_rows
+from panoptic_comp.modeling.sampling import highest, nearest_things, tickets
+from panoptic_comp.modeling.targets import NONE, Targets
 
 _MATCH_IOU = 0.5
 # Background is drawn from this many times as many of the RPN's most confident misses.
 _POOL_FACTOR = 3
-
-
-class ClassifierRoIs(NamedTuple):
-    boxes: Boxes  # foreground first
-    matches: Tensor  # the instance that each foreground RoI shows
 
 
 @dataclass(frozen=True)
@@ -24,32 +20,34 @@ class ClassifierSampler:
     background_per_foreground: int = 4
     max_rois: int = 512
 
-    def __call__(self, proposals: Instances, truth: Instances) -> ClassifierRoIs:
+    @torch.no_grad()
+    def __call__(self, proposals: Proposals, targets: Targets) -> RoIs:
         """Ground-truth boxes as foreground, and confident proposals that miss as background."""
-        order = proposals.objectness_logits.argsort(descending=True)
-        candidates: Tensor = proposals.proposal_boxes.tensor[order]
-        device = candidates.device
-        # The row of zeros gives every proposal a best overlap, even in an image with no things.
-        ious = pairwise_iou(truth.gt_boxes, Boxes(candidates))
-        best_iou, nearest = torch.cat([ious, ious.new_zeros(1, len(candidates))]).max(0)
-        is_match = best_iou >= _MATCH_IOU
+        logits, order = proposals.logits.sort(descending=True)
+        candidates = take_rows(proposals.boxes, order)
+        ious, nearest = nearest_things(candidates, targets)
+        is_match = ious >= _MATCH_IOU
 
-        # Shuffled copies, one after the other, so that trimming takes repeats before instances.
-        copies = [torch.randperm(len(truth), device=device) for _ in range(self.repeats)]
-        matches = torch.cat(copies)
-        foreground = truth.gt_boxes.tensor[matches]
-        if self.matched_proposals:
-            hits = _shuffled(is_match.nonzero()[:, 0])
-            matches = torch.cat([matches, nearest[hits]])
-            foreground = torch.cat([foreground, candidates[hits]])
-        count = min(len(matches), self.max_rois // (1 + self.background_per_foreground))
+        # Earlier copies have higher priority, so that trimming takes repeats before instances.
+        copies = targets.slots.repeat(1, self.repeats)
+        copy = torch.arange(copies.shape[1], device=copies.device) // targets.slots.shape[1]
+        priorities = tickets(copies != NONE) + (copies != NONE) * (self.repeats - copy)
+        priorities = torch.cat([priorities, tickets(is_match) * self.matched_proposals], 1)
+        rows, is_thing = highest(priorities, self.max_rois // (1 + self.background_per_foreground))
+        foreground = take_rows(torch.cat([targets.boxes[copies], candidates], 1), rows)
+        things = take_rows(torch.cat([copies, nearest], 1), rows)
 
         # An image with no things gives as much background as an image with one.
-        wanted = self.background_per_foreground * (count or self.repeats)
-        pool = candidates[~is_match][: _POOL_FACTOR * wanted]
-        boxes = torch.cat([foreground[:count], _shuffled(pool)[:wanted]])
-        return ClassifierRoIs(Boxes(boxes[: self.max_rois]), matches[:count])
+        count = is_thing.sum(1, keepdim=True)
+        wanted = self.background_per_foreground * count.where(count > 0, self.repeats)
+        is_miss = ~is_match & (logits > -torch.inf)
+        in_pool = is_miss & (is_miss.cumsum(1) <= _POOL_FACTOR * wanted)
+        rows, is_background = highest(tickets(in_pool), self.max_rois)
+        is_background &= torch.arange(rows.shape[1], device=rows.device) < wanted
 
-
-def _shuffled(rows: Tensor) -> Tensor:
-    return rows[torch.randperm(len(rows), device=rows.device)]
+        return RoIs.from_padded(
+            torch.cat([foreground, take_rows(candidates, rows)], 1),
+            torch.cat([things, torch.full_like(rows, NONE)], 1),
+            torch.cat([is_thing, is_background], 1),
+            targets,
+        )

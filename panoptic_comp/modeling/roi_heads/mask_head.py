@@ -10,18 +10,18 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_MASK_HEAD_REGISTRY
-from detectron2.modeling.roi_heads.mask_head import MaskRCNNConvUpsampleHead, mask_rcnn_inference
+from detectron2.modeling.roi_heads.mask_head import MaskRCNNConvUpsampleHead
 from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from panoptic_comp.modeling.layers import conv_stack, dense_stack, flatten_cells
-from panoptic_comp.modeling.losses import binary_cross_entropy, mask_targets
+from panoptic_comp.modeling.losses import binary_cross_entropy
+from panoptic_comp.modeling.rois import RoIs, take_rows
 
 
-def of_classes(logits: Tensor, classes: Tensor) -> Tensor:
-    """(R, m, m) from (R, K, m, m). A class-agnostic head has the one channel."""
-    rows = torch.arange(len(logits), device=logits.device)
-    return logits[rows, classes.clamp(max=logits.shape[1] - 1)]
+def of_classes(outputs: Tensor, classes: Tensor) -> Tensor:
+    """(R, ...) from (R, K, ...). A class-agnostic head has the one channel."""
+    return outputs[:, 0] if outputs.shape[1] == 1 else take_rows(outputs, classes[:, None])[:, 0]
 
 
 def attend(mask_logits: Tensor, attention_logits: Tensor) -> Tensor:
@@ -30,7 +30,7 @@ def attend(mask_logits: Tensor, attention_logits: Tensor) -> Tensor:
     Scaling the logit itself would move a negative one toward foreground.
     """
     mask, attention = -mask_logits.float(), -attention_logits.float()
-    return -torch.logaddexp(torch.logaddexp(mask, attention), mask + attention)
+    return -torch.stack(torch.broadcast_tensors(mask, attention, mask + attention)).logsumexp(0)
 
 
 class SubjectAttention(nn.Module):
@@ -81,14 +81,36 @@ class SubjectAttentionMaskHead(MaskRCNNConvUpsampleHead):
         return attend(self._plain_logits(self._hidden(x)), self.attention(x))
 
     def forward(self, x: Tensor, instances: list[Instances]) -> dict[str, Tensor] | list[Instances]:
-        if not self.training:
-            mask_rcnn_inference(self.layers(x), instances)
-            return instances
-        classes = torch.cat([image.gt_classes for image in instances])
-        plain = of_classes(self._plain_logits(self._hidden(x)), classes)
+        """Detectron2's interface to `losses` and `predict`."""
+        if self.training:
+            return self.losses(x, RoIs.from_instances(instances))
+        found = Instances.cat([Instances((0, 0), **image.get_fields()) for image in instances])
+        # Boxes that a caller gives need no scores.
+        scores = found.scores if found.has("scores") else x.new_ones(len(x))
+        logits, scores = self.predict(x, found.pred_boxes.tensor, found.pred_classes, scores)
+        counts = list(map(len, instances))
+        for image, masks, own in zip(
+            instances, logits.split(counts), scores.split(counts), strict=True
+        ):
+            image.pred_masks = masks.sigmoid()[:, None]
+            if image.has("scores"):
+                image.scores = own
+        return instances
+
+    def predict(
+        self, x: Tensor, boxes: Tensor, classes: Tensor, scores: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """(R, m, m) logits of each RoI's class, and the detections' final scores."""
+        return self._attended(self._hidden(x), x, classes)[0], scores
+
+    def losses(self, x: Tensor, things: RoIs) -> dict[str, Tensor]:
+        logits, attention = self._attended(self._hidden(x), x, things.classes)
+        return self._attention_losses(logits, attention, things.true_masks(logits.shape[1]))
+
+    def _attended(self, hidden: Tensor, x: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+        """(R, m, m) logits of the mask with attention applied, and of the attention."""
         attention = self.attention(x)[:, 0]
-        masks = mask_targets(instances, plain.shape[1])
-        return self._attention_losses(attend(plain, attention), attention, masks)
+        return attend(of_classes(self._plain_logits(hidden), classes), attention), attention
 
     def _attention_losses(
         self, logits: Tensor, attention: Tensor, masks: Tensor

@@ -4,6 +4,7 @@ Shapes: R RoIs, k cells a side, D channels, M components, K thing classes.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,7 @@ from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 
 from panoptic_comp.modeling.layers import dense_stack, flatten_cells, weighted_mean
+from panoptic_comp.modeling.roi_heads.mixture import log_joint
 
 # Log-likelihoods grow with D, so the temperature is D over this. Unsoftened, posteriors are
 # nearly one-hot, and throw information away.
@@ -35,22 +37,18 @@ class SoftMixture(nn.Module):
 
     def forward(self, features: Tensor, temperature: float = 1) -> Tensor:
         """(R, D, k, k) features to (R, M, k, k) posteriors, in fp32."""
-        return (self.log_joint(features) / temperature).softmax(3).permute(0, 3, 1, 2)
+        return (self._log_joint(features) / temperature).softmax(3).permute(0, 3, 1, 2)
 
     def loss(self, features: Tensor) -> Tensor:
         """The negative log-likelihood of a channel. It does EM's work, and moves no feature."""
-        return -self.log_joint(features.detach()).logsumexp(3).sum() / max(features.numel(), 1)
+        return -self._log_joint(features.detach()).logsumexp(3).sum() / max(features.numel(), 1)
 
-    def log_joint(self, features: Tensor) -> Tensor:
+    def _log_joint(self, features: Tensor) -> Tensor:
         """(R, k, k, M): the log of pi * N(x), less its constant."""
         with torch.autocast(features.device.type, enabled=False):
             x = F.layer_norm(features.permute(0, 2, 3, 1).float(), features.shape[1:2])
             log_variances = self.log_variances.clamp(min=_MIN_LOG_VARIANCE)
-            precisions = (-log_variances).exp()
-            slopes = torch.cat([self.means * precisions, -0.5 * precisions], 1)
-            spread = (self.means.square() * precisions + log_variances).sum(1)
-            intercepts = self.log_weights.log_softmax(0) - 0.5 * spread
-            return F.linear(torch.cat([x, x * x], 3), slopes, intercepts)
+            return log_joint(x, self.log_weights.log_softmax(0), self.means, log_variances)
 
 
 class SoftCompositionalClassifier(nn.Module):
@@ -71,7 +69,8 @@ class SoftCompositionalClassifier(nn.Module):
         """From (R, D, k, k): (R, K + 1) class logits, (R, k, k) attention logits, (R, 4) deltas."""
         posteriors = self.mixture(features, temperature=features.shape[1] / _SHARPNESS)
         cells = torch.cat([features, _POSTERIOR_GAIN * posteriors], 1)
-        hidden = self.dense[:-1](flatten_cells(cells))
+        *layers, classify = self.dense
+        hidden = reduce(lambda x, layer: layer(x), layers, flatten_cells(cells))
         attention = self.attention(hidden).view(-1, *features.shape[2:]).float()
         vote = self.vote(weighted_mean(cells, attention.sigmoid()))
-        return self.dense[-1](hidden).float() + vote, attention, self.deltas(hidden).float()
+        return classify(hidden).float() + vote, attention, self.deltas(hidden).float()

@@ -3,18 +3,17 @@
 Shapes: B images, C classes, (H, W) input pixels, (h, w) at the head's stride.
 """
 
-import torch
 import torch.nn.functional as F
-from detectron2.structures import Boxes
 from torch import Tensor, nn
 
-from panoptic_comp.data.masks import crop_labels
+from panoptic_comp.data.masks import cell_centres
 from panoptic_comp.modeling.losses import cross_entropy
-from panoptic_comp.modeling.pooler import PortableROIPooler
+from panoptic_comp.modeling.pooler import aligned_pooler, pool_regions
+from panoptic_comp.modeling.targets import Targets
 from panoptic_comp.ops.upsampled_loss import upsampled_cross_entropy
 
 _ROI_SIDE = 28
-# An image's crops hold this many times 784 logits for each class. No COCO image has more things.
+# The RoI loss takes at most this many of an image's things, to bound its memory.
 _MAX_ROIS = 100
 
 
@@ -31,14 +30,11 @@ class SemanticHead(nn.Module):
         if self.training:
             assert targets is not None
             return None, self.losses(logits, targets)
-        return self.upsample(logits), {}
+        return F.interpolate(logits.contiguous(), None, self.common_stride, "bilinear"), {}
 
     def layers(self, features: dict[str, Tensor]) -> Tensor:
         """(B, C, h, w) logits, in fp32."""
         raise NotImplementedError
-
-    def upsample(self, logits: Tensor) -> Tensor:
-        return F.interpolate(logits.contiguous(), scale_factor=self.common_stride, mode="bilinear")
 
     def losses(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
         """Cross-entropy against (B, H, W) targets."""
@@ -46,13 +42,11 @@ class SemanticHead(nn.Module):
         pixels = (targets != self.ignore_value).sum().clamp(min=1)
         return {"loss_sem_seg": self.loss_weight * total / pixels}
 
-    def roi_loss(self, logits: Tensor, targets: Tensor, boxes: list[Boxes]) -> Tensor:
+    def roi_loss(self, logits: Tensor, labels: Tensor, targets: Targets) -> Tensor:
         """Cross-entropy on equal-sized crops of the boxes, so that small things count as much."""
-        boxes = [image[torch.randperm(len(image))[:_MAX_ROIS]] for image in boxes]
-        crops = [
-            crop_labels(labels, image_boxes.tensor, _ROI_SIDE)
-            for labels, image_boxes in zip(targets, boxes, strict=True)
-        ]
-        pooler = PortableROIPooler(_ROI_SIDE, [1 / self.common_stride], sampling_ratio=1)
-        cells = pooler([logits], boxes).permute(0, 2, 3, 1).flatten(0, 2)
-        return cross_entropy(cells, torch.cat(crops).flatten(), self.ignore_value)
+        things = targets.choose([min(count, _MAX_ROIS) for count in targets.counts]).things
+        ys, xs = cell_centres(targets.boxes[things], _ROI_SIDE, labels.shape[1:])
+        crops = labels[targets.images[things][:, None, None], ys, xs]
+        pooler = aligned_pooler(_ROI_SIDE, (self.common_stride,), sampling_ratio=1)
+        cells = pool_regions(pooler, [logits], targets.regions(things)).permute(0, 2, 3, 1)
+        return cross_entropy(cells.flatten(0, 2), crops.flatten(), self.ignore_value)

@@ -7,30 +7,21 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import ShapeSpec
+from detectron2.layers import Conv2d, ShapeSpec
 from detectron2.modeling import SEM_SEG_HEADS_REGISTRY
+from fvcore.nn.weight_init import c2_xavier_fill
 from torch import Tensor, nn
 
-from panoptic_comp.modeling.layers import offset_conv
+from panoptic_comp.modeling.deformable_conv import DeformableConv
 from panoptic_comp.modeling.sem_seg_heads.base import SemanticHead
-from panoptic_comp.ops.deform_conv import deform_conv
 
 
-class DeformableLayer(nn.Module):
-    """A 3x3 deformable conv and ReLU. It starts as a plain conv."""
-
-    def __init__(self, in_channels: int, out_channels: int) -> None:
-        super().__init__()
-        self.offset = offset_conv(in_channels)
-        self.weight = nn.Parameter(torch.empty(out_channels, in_channels, 3, 3))
-        self.bias = nn.Parameter(torch.zeros(out_channels))
-        nn.init.kaiming_uniform_(self.weight, a=1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (deform_conv(x, self.offset(x), self.weight) + self.bias[:, None, None]).relu_()
+def _deformable_layer(in_channels: int, out_channels: int) -> DeformableConv:
+    conv = Conv2d(in_channels, out_channels, 3, padding=1, activation=F.relu_)
+    c2_xavier_fill(conv)
+    return DeformableConv(conv)
 
 
 @SEM_SEG_HEADS_REGISTRY.register()
@@ -56,7 +47,7 @@ class DeformableSemSegHead(SemanticHead):
         self.loss_weight = loss_weight
         self.ignore_value = ignore_value
         self.subnet = nn.Sequential(
-            *(DeformableLayer(*widths) for widths in pairwise([finest.channels, *conv_dims]))
+            *(_deformable_layer(*widths) for widths in pairwise([finest.channels, *conv_dims]))
         )
         self.classifier = nn.Conv2d(conv_dims[-1] * len(self.in_features), num_classes, 1)
         nn.init.normal_(self.classifier.weight, std=0.01)

@@ -1,20 +1,18 @@
-"""PanopticFPN's semantic head, and the report's deformable form of it (Chen et al. 2019, 1.1.2).
+"""PanopticFPN's semantic head, and Chen et al.'s deformable form of it (2019, 1.1.2).
 
 Shapes: B images, C classes, D channels, (h, w) at the head's stride.
 """
 
 from typing import Any
 
-import torch.nn.functional as F
 from detectron2.config import configurable
 from detectron2.layers import Conv2d, ShapeSpec
 from detectron2.modeling import SEM_SEG_HEADS_REGISTRY
 from detectron2.modeling.meta_arch.semantic_seg import SemSegFPNHead
 from torch import Tensor, nn
 
-from panoptic_comp.modeling.layers import offset_conv
+from panoptic_comp.modeling.deformable_conv import DeformableConv
 from panoptic_comp.modeling.sem_seg_heads.base import SemanticHead
-from panoptic_comp.ops.deform_conv import deform_conv
 
 
 class FPNSemanticHead(SemanticHead, SemSegFPNHead):
@@ -47,15 +45,4 @@ class DeformableSemSegFPNHead(FPNSemanticHead):
         for level in self.scale_heads:
             for index, layer in enumerate(level):
                 if isinstance(layer, Conv2d):
-                    level[index] = _Deformed(layer)
-
-
-class _Deformed(nn.Module):
-    def __init__(self, conv: Conv2d) -> None:
-        super().__init__()
-        self.offset = offset_conv(conv.in_channels)
-        self.weight, self.bias, self.norm = conv.weight, conv.bias, conv.norm
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = deform_conv(x, self.offset(x), self.weight)
-        return F.relu(x + self.bias[:, None, None] if self.norm is None else self.norm(x))
+                    level[index] = DeformableConv(layer)
