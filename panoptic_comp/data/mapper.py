@@ -1,8 +1,10 @@
 """From a record to a model's input. Training targets are derived here, from the labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
@@ -14,10 +16,11 @@ from panoptic_comp.config.data import trains_on_uncut_masks
 from panoptic_comp.config.model import merges_things, resizes_by_itself
 from panoptic_comp.data.copy_paste import CopyPaste, Donors, TrainingImage
 from panoptic_comp.data.dataset import BULKY_KEYS, Record
-from panoptic_comp.data.id_maps import tight_boxes
+from panoptic_comp.data.id_maps import row_runs, tight_boxes
 from panoptic_comp.data.images import colors_to_ids, ids_to_colors
-from panoptic_comp.data.labels import read_labelled_photo, read_panoptic, read_uncut_masks
+from panoptic_comp.data.labels import read_labelled_photo, read_panoptic, read_uncut_patches
 from panoptic_comp.data.masks import SegmentMasks
+from panoptic_comp.data.outlines import Patch
 from panoptic_comp.structures import Segment
 
 
@@ -111,25 +114,34 @@ class PanopticMapper:
         inputs["image"] = image
         if self.is_train:
             panoptic = read_panoptic(record)
-            # As colours, since only uint8 maps are resized with their pixel centres aligned.
-            ids = colors_to_ids(transform.apply_segmentation(ids_to_colors(panoptic.ids)))
-            pixels = image.numpy().transpose(1, 2, 0)  # the same memory
-            scene = TrainingImage(pixels, panoptic.positions(ids), list(panoptic.segments))
+            places = panoptic.positions(panoptic.ids)
+            pixels = image.numpy().transpose(1, 2, 0)  # Pasting changes the tensor through it.
+            labelled = TrainingImage(
+                pixels,
+                _moved_places(places, len(panoptic.segments), transform),
+                [*panoptic.segments],
+            )
             if self.copy_paste:
-                self.copy_paste(scene)
-            inputs["instances"] = self._instances(scene.places, scene.segments)
-            if self.uncut_masks:
-                drawn = read_uncut_masks(record, panoptic, self.num_things)
-                moved = {place: _moved(mask, transform) for place, mask in drawn.items()}
-                _uncut(inputs["instances"], scene.whole_masks, moved)
+                self.copy_paste(labelled)
+            things = inputs["instances"] = self._instances(labelled.places, labelled.segments)
             if self.depth_pairs:
-                inputs["depth_pairs"] = self._depth_pairs(scene)
-            inputs["sem_seg"] = self._semantic_targets(scene.places, scene.segments)
+                is_paired = [
+                    place in labelled.whole_masks for place in things.gt_masks.ids.tolist()
+                ]
+                inputs["depth_pairs"] = things[torch.tensor(is_paired, dtype=torch.bool)]
+                _uncut(inputs["depth_pairs"], labelled.whole_masks.items())
+            if self.uncut_masks:
+                drawn = read_uncut_patches(record, panoptic, self.num_things)
+                hidden = _moved_hidden_parts(drawn, places, transform)
+                _uncut(things, chain(labelled.whole_masks.items(), hidden))
+            inputs["sem_seg"] = self._semantic_targets(labelled.places, labelled.segments)
         return inputs
 
     def prepare(self, photo: np.ndarray) -> tuple[torch.Tensor, T.Transform]:
         """An (H, W, 3) RGB photograph as a (3, h, w) network input, and how it was moved."""
-        augmented = T.AugInput(photo[..., ::-1] if self.image_format == "BGR" else photo)
+        augmented = T.AugInput(
+            cv2.cvtColor(photo, cv2.COLOR_RGB2BGR) if self.image_format == "BGR" else photo
+        )
         transform = self.augmentations(augmented)
         return torch.from_numpy(augmented.image.transpose(2, 0, 1).copy()), transform
 
@@ -149,34 +161,54 @@ class PanopticMapper:
             ),
         )
 
-    def _depth_pairs(self, scene: TrainingImage) -> Instances:
-        things = self._instances(scene.places, scene.segments)
-        is_paired = [place in scene.whole_masks for place in things.gt_masks.ids.tolist()]
-        things = things[torch.tensor(is_paired, dtype=torch.bool)]
-        _uncut(things, scene.whole_masks)
-        return things
-
     def _semantic_targets(self, positions: np.ndarray, segments: Sequence[Segment]) -> torch.Tensor:
         classes = np.array([segment.category for segment in segments], dtype=np.int64)
         if self.partial_stuff and (classes < self.num_things).all():
             return torch.full(positions.shape, self.ignore_value)
         if self.merged_things:
             classes = (classes - self.num_things + 1).clip(min=0)
-        return torch.from_numpy(np.append(self.ignore_value, classes)[positions])
+        return torch.from_numpy(_looked_up(np.append(self.ignore_value, classes), positions))
 
 
-def _moved(mask: np.ndarray, transform: T.Transform) -> np.ndarray:
-    return transform.apply_segmentation(np.ascontiguousarray(mask).view(np.uint8)) > 0
+def _moved_places(places: np.ndarray, count: int, transform: T.Transform) -> np.ndarray:
+    """(h, w) int32. Only maps of bytes are resized with their pixel centres aligned."""
+    if count < 256:
+        return transform.apply_segmentation(places.astype(np.uint8)).astype(np.int32, order="C")
+    return colors_to_ids(transform.apply_segmentation(ids_to_colors(places)))
 
 
-def _uncut(instances: Instances, *sources: dict[int, np.ndarray]) -> None:
-    """Give the things their hidden parts. One with no entry in `sources` stays as it is seen."""
-    seen = instances.gt_masks
-    uncut = np.zeros((max(seen.ids.tolist(), default=0) + 1, *instances.image_size), dtype=bool)
-    for row, id_ in enumerate(seen.ids.tolist()):
-        uncut[id_] = seen.id_map.numpy() == id_
-        for masks in sources:
-            uncut[id_] |= masks.get(id_, False)
-        box = tight_boxes(uncut[id_].view(np.uint8), 1)[0]
-        instances.gt_boxes.tensor[row] = torch.from_numpy(box)
+def _looked_up(table: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`table[places]`, with one look-up for each run of equal pixels."""
+    values, _, lengths = row_runs(places)
+    return table[values].repeat(lengths).reshape(places.shape)
+
+
+def _moved_hidden_parts(
+    drawn: Mapping[int, Patch], places: np.ndarray, transform: T.Transform
+) -> Iterator[tuple[int, np.ndarray]]:
+    """The (h, w) masks of the things that are partly hidden, moved eight at a time as bits."""
+    hidden = [
+        (p, patch) for p, patch in drawn.items() if (places[patch.window][patch.mask] != p).any()
+    ]
+    for start in range(0, len(hidden), 8):
+        bits = np.zeros(places.shape, dtype=np.uint8)
+        for bit, (_, (window, mask)) in enumerate(hidden[start : start + 8]):
+            bits[window] |= mask.view(np.uint8) << bit
+        bits = np.ascontiguousarray(transform.apply_segmentation(bits))
+        for bit, (place, _) in enumerate(hidden[start : start + 8]):
+            yield place, bits & (1 << bit) > 0
+
+
+def _uncut(instances: Instances, whole_masks: Iterable[tuple[int, np.ndarray]]) -> None:
+    """Give the things their hidden parts, by place. One with none stays as it is seen."""
+    seen, boxes = instances.gt_masks, instances.gt_boxes.tensor.numpy()
+    rows = {place: row for row, place in enumerate(seen.ids.tolist())}
+    uncut = np.zeros((max(rows, default=0) + 1, *instances.image_size), dtype=bool)
+    for place, (x0, y0, x1, y1) in zip(rows, boxes.astype(int), strict=True):
+        uncut[place, y0:y1, x0:x1] = seen.id_map.numpy()[y0:y1, x0:x1] == place
+    for place, mask in whole_masks:
+        if place in rows:
+            uncut[place] |= mask
+            x, y, width, height = cv2.boundingRect(uncut[place].view(np.uint8))
+            boxes[rows[place]] = x, y, x + width, y + height
     seen.uncut = torch.from_numpy(uncut)

@@ -133,7 +133,7 @@ def _image(
     if PurePosixPath(base).stem == file.stem and not images:
         places.insert(0, (file.parent, written))
     found = (finder.find(folder, name) for folder, name in places)
-    photo = next((path for path in found if path and path.is_file()), None)
+    photo = next((path for path in found if path and path.is_file() and path != file), None)
     name = (inside / (photo.name if photo else base or f"{file.stem}.jpg")).as_posix()
     file_name = str(photo or (file if content.get("imageData") else folders[0] / written))
     if content.get("imageHeight") and content.get("imageWidth"):
