@@ -38,7 +38,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """`F.scaled_dot_product_attention`, head by head: only plain 2-D products reach oneDNN."""
-    parts = query * query.shape[-1] ** -0.5, key, value.mT
+    # The softmax ignores what all keys share. Taken out, it leaves logits that bf16 can hold.
+    parts = query * query.shape[-1] ** -0.5, key - key.mean(-2, keepdim=True), value.mT
     heads = zip(*(part.flatten(0, -3).contiguous() for part in parts), strict=True)
     out = torch.stack([linear(linear(q, k).softmax(-1), v) for q, k, v in heads])
     return out.unflatten(0, query.shape[:-2])
