@@ -25,6 +25,8 @@ Network = Callable[[np.ndarray], np.ndarray]
 
 HIDDEN_THRESHOLD = 0.4
 _BATCH_SIZE = 16
+# A segment that covers less than this share of a thing is not said to hide it.
+_THING_SLIVER, _STUFF_SLIVER = 0.003, 0.03
 # Visible labels cannot teach that these kinds of stuff are always behind things.
 _BACKDROP = re.compile(r"\b(sky|ceiling|floor|road|pavement|sidewalk|playingfield)\b", re.I)
 
@@ -123,8 +125,11 @@ def _complete(
         for other in np.flatnonzero(areas).tolist()
         if can_hide[other] and (not crops.is_thing[other] or _lead(beliefs, other, place) > 0)
     ]
-    reach[reach] = np.isin(covering, hiders)
-    hiders.sort(key=lambda other: -areas[other])
-    hidden_by = tuple(panoptic.segments[other - 1].id for other in hiders if other)
     area = int(np.count_nonzero(visible))
+    # An outline that is a little off lays a sliver on what lies beside it, which hides nothing.
+    least = {True: _THING_SLIVER * area, False: _STUFF_SLIVER * (area + len(covering))}
+    named = [other for other in hiders if areas[other] > least[crops.is_thing[other]]]
+    reach[reach] = np.isin(covering, hiders if named else [])
+    named.sort(key=lambda other: -areas[other])
+    hidden_by = tuple(panoptic.segments[other - 1].id for other in named if other)
     return Amodal.from_crop(reach | visible, (left, top), crops.places.shape, area, hidden_by)

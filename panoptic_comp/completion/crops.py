@@ -1,5 +1,6 @@
 """What the network sees: the panoptic map around one thing, the subject, on a small grid."""
 
+import re
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -31,11 +32,16 @@ def crop_size(width: Length, height: Length) -> tuple[Length, Length]:
     return width + 2 * margin, height + 2 * margin
 
 
+def class_key(name: str) -> str:
+    """One spelling for "Dining table", "dining_table" and "diningtable"."""
+    return re.sub(r"[\s_-]", "", name.casefold())
+
+
 def class_codes(categories: Categories, class_names: Sequence[str]) -> np.ndarray:
     """Each class's value in the class plane: its place in `class_names`, counted from 1."""
-    known = {name.casefold(): code for code, name in enumerate(class_names, 1)}
+    known = {class_key(name): code for code, name in enumerate(class_names, 1)}
     things = categories.names[: categories.num_things]
-    codes = [known.get(name.casefold(), UNKNOWN_CLASS) for name in things]
+    codes = [known.get(class_key(name), UNKNOWN_CLASS) for name in things]
     return np.array(codes + [UNKNOWN_CLASS] * categories.num_stuff, dtype=np.int64)
 
 

@@ -22,6 +22,7 @@ from panoptic_comp.completion.crops import (
     SIDE,
     SUBJECT,
     UNKNOWN_CLASS,
+    class_key,
 )
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import replacing
@@ -32,7 +33,7 @@ SHIPPED = Path(__file__).with_name(FILE_NAME)
 # A subject is whole, lightly hidden or heavily hidden; these hidden shares part the three degrees.
 DEGREE_BOUNDS = (0.02, 0.25)
 # A subject that is whole with more than this probability is left as it is.
-_WHOLE_THRESHOLD = 0.5
+_WHOLE_THRESHOLD = 0.4
 
 
 class Logits(NamedTuple):
@@ -115,8 +116,8 @@ class CompletionNetwork(nn.Module):
 
     def add_classes(self, names: Sequence[str]) -> None:
         """Make room for the names that are new. Each starts as the unknown class does."""
-        known = {name.casefold() for name in self.class_names}
-        new = {name.casefold(): name for name in names if name.casefold() not in known}
+        known = {class_key(name) for name in self.class_names}
+        new = {class_key(name): name for name in names if class_key(name) not in known}
         self.class_names += tuple(new.values())
         for table in (self.cell_classes, self.subject_classes):
             rows = table.weight.detach()

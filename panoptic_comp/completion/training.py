@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,6 +14,42 @@ from tqdm import tqdm
 from panoptic_comp.completion.crops import CONTACT, OUTSIDE, ROLE, SUBJECT
 from panoptic_comp.completion.network import DEGREE_BOUNDS, CompletionNetwork, Logits
 from panoptic_comp.completion.occlusions import Occlusions, Samples
+from panoptic_comp.completion.shapes import Layout, Shape
+
+
+@dataclass
+class Examples:
+    """All that a dataset teaches."""
+
+    shapes: list[Shape] = field(default_factory=list)
+    layouts: list[Layout] = field(default_factory=list)
+    true_samples: list[Samples] = field(default_factory=list)  # one for each true amodal mask
+
+
+def train_network(
+    class_names: Sequence[str], examples: Examples, seconds: float, device: str, batch_size: int
+) -> CompletionNetwork:
+    """A new network. A first, short training serves to tell which shapes are not whole."""
+    network = CompletionNetwork(class_names).to(device)
+    occlusions = Occlusions(examples.shapes, examples.layouts, device)
+    fit(network, mixed_batches(occlusions, examples, batch_size), 0.2 * seconds, 3e-3)
+    drop_doubtful_shapes(network, occlusions, 0.4)
+    fit(network, mixed_batches(occlusions, examples, batch_size), 0.8 * seconds, 2.5e-3)
+    return network
+
+
+def mixed_batches(occlusions: Occlusions, examples: Examples, size: int) -> Iterator[Samples]:
+    """Made-up samples and true ones. The more true ones there are, the nearer their share to half."""
+    true_samples = examples.true_samples
+    count = math.ceil(size / 2 * len(true_samples) / (len(true_samples) + 100))
+    rng = np.random.default_rng(0)
+    for samples in occlusions.batches(size - count):
+        if count:
+            true = Samples.join([true_samples[i] for i in rng.choice(len(true_samples), count)])
+            if rng.random() < 0.5:
+                true = Samples(*(values.flip(-1) for values in true))
+            samples = Samples.join([samples, true.to(occlusions.device)])
+        yield samples
 
 
 def completion_loss(logits: Logits, samples: Samples) -> Tensor:
@@ -86,7 +124,7 @@ def drop_doubtful_shapes(network: CompletionNetwork, occlusions: Occlusions, sha
     A thing that touches no other is often hidden all the same, by stuff or something unlabelled.
     """
     shapes = torch.arange(len(occlusions.codes), device=occlusions.device)
-    degrees = [network.logits(occlusions.alone(part)).degree for part in shapes.split(256)]
+    degrees = [network.logits(occlusions.alone(part)).degree for part in shapes.split(64)]
     doubt = torch.cat(degrees).softmax(1)[:, 2]
     kept = torch.ones_like(occlusions.is_cut)
     for code in occlusions.codes.unique():
