@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from panoptic_comp.structures import Categories, Panoptic
+from panoptic_comp.structures.categories import class_key
 
 SIDE = 96
 # A crop has three planes of whole numbers: each cell's role, its segment and its class.
@@ -32,16 +33,16 @@ def crop_size(width: Length, height: Length) -> tuple[Length, Length]:
     return width + 2 * margin, height + 2 * margin
 
 
-def class_key(name: str) -> str:
+def plain_name(name: str) -> str:
     """One spelling for "Dining table", "dining_table" and "diningtable"."""
-    return re.sub(r"[\s_-]", "", name.casefold())
+    return re.sub(r"[\s_-]", "", class_key(name).casefold())
 
 
 def class_codes(categories: Categories, class_names: Sequence[str]) -> np.ndarray:
     """Each class's value in the class plane: its place in `class_names`, counted from 1."""
-    known = {class_key(name): code for code, name in enumerate(class_names, 1)}
+    known = {plain_name(name): code for code, name in enumerate(class_names, 1)}
     things = categories.names[: categories.num_things]
-    codes = [known.get(class_key(name), UNKNOWN_CLASS) for name in things]
+    codes = [known.get(plain_name(name), UNKNOWN_CLASS) for name in things]
     return np.array(codes + [UNKNOWN_CLASS] * categories.num_stuff, dtype=np.int64)
 
 

@@ -22,7 +22,7 @@ from panoptic_comp.completion.crops import (
     SIDE,
     SUBJECT,
     UNKNOWN_CLASS,
-    class_key,
+    plain_name,
 )
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import replacing
@@ -116,8 +116,8 @@ class CompletionNetwork(nn.Module):
 
     def add_classes(self, names: Sequence[str]) -> None:
         """Make room for the names that are new. Each starts as the unknown class does."""
-        known = {class_key(name) for name in self.class_names}
-        new = {class_key(name): name for name in names if class_key(name) not in known}
+        known = {plain_name(name) for name in self.class_names}
+        new = {plain_name(name): name for name in names if plain_name(name) not in known}
         self.class_names += tuple(new.values())
         for table in (self.cell_classes, self.subject_classes):
             rows = table.weight.detach()

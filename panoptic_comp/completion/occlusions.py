@@ -283,9 +283,6 @@ class Occlusions:
         top_rank = (hiding.view(torch.uint8) * ranks[..., None, None]).amax(1).long()
         top = back_to_front.gather(1, top_rank.flatten(1)).view_as(top_rank)
         is_labelled = covered.gather(1, top[:, None])[:, 0]
-        is_subject = is_labelled & (top == 0)
-        is_other = is_labelled & (top > 0) & layers.is_thing.gather(1, top.flatten(1)).view_as(top)
-        is_labelled = is_labelled & ~self._missed(is_subject, is_other, noise)
 
         def painted(values: Tensor) -> Tensor:
             return values.gather(1, top.flatten(1)).view_as(top) * is_labelled
@@ -297,15 +294,7 @@ class Occlusions:
         planes = torch.stack([roles, segments, painted(self._classes(layers, noise))], 1).float()
         overlaps = (covered & covered[:, :1]).view(torch.uint8).amax((2, 3))
         in_front = painted(layers.depth.sign() * overlaps * layers.is_thing)
-        return Samples(planes, covered[:, 0] & ~is_subject, in_front)
-
-    def _missed(self, is_subject: Tensor, is_other: Tensor, noise: float) -> Tensor:
-        """(N, S, S): cells that a model's masks would miss, in corners and between things."""
-        masks = torch.stack([is_subject, is_other], 1)
-        nearby = F.avg_pool2d(masks.float(), 3, 1, 1)
-        is_rounded, has_gap = self._chance(0.12 * noise, 2, len(masks), 1, 1)
-        corners = (masks & (nearby < 0.5)).any(1)
-        return (corners & is_rounded) | (is_other & (nearby[:, 0] > 0) & has_gap)
+        return Samples(planes, covered[:, 0] & (roles != SUBJECT), in_front)
 
     def _classes(self, layers: _Layers, noise: float) -> Tensor:
         """(N, L). Some classes are withheld or wrong, so that the network does without them."""

@@ -1,12 +1,13 @@
 """What visible labels can teach: whole shapes, and how things stand to their neighbours."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from panoptic_comp.completion.crops import UNKNOWN_CLASS, Crops
+from panoptic_comp.data.outlines import Patch
 from panoptic_comp.structures import Panoptic
 
 # A shape's box is stretched over a square bitmap, inside an empty border.
@@ -69,7 +70,7 @@ class _Thing:
 
 
 def study(
-    panoptic: Panoptic, crops: Crops, amodal_masks: dict[int, np.ndarray]
+    panoptic: Panoptic, crops: Crops, amodal_masks: Mapping[int, Patch]
 ) -> tuple[list[Shape], list[Layout]]:
     """One image's whole shapes and layouts. `amodal_masks` are true ones, by segment id."""
     step = -(-max(crops.places.shape) // _WORKING_SIDE)
@@ -89,8 +90,9 @@ def study(
         layouts.append(_layout(thing, neighbours[:MAX_NEIGHBOURS], crops.codes))
         code = int(crops.codes[place])
         if segment.id in amodal_masks:
-            whole = amodal_masks[segment.id][::step, ::step].astype(np.uint8)
-            shapes.append(_shape(whole, code, (0, 0), places.shape))
+            (rows, columns), whole = amodal_masks[segment.id]
+            corner = columns.start, rows.start
+            shapes.append(_shape(whole.astype(np.uint8), code, corner, crops.places.shape))
         elif (mask := _whole_mask(thing, neighbours)) is not None:
             shapes.append(_shape(mask, code, thing.corner, places.shape))
     return shapes, layouts

@@ -29,17 +29,17 @@ class Examples:
 def train_network(
     class_names: Sequence[str], examples: Examples, seconds: float, device: str, batch_size: int
 ) -> CompletionNetwork:
-    """A new network. A first, short training serves to tell which shapes are not whole."""
+    """A new network. Once it can tell which shapes are not whole, it goes on without them."""
     network = CompletionNetwork(class_names).to(device)
     occlusions = Occlusions(examples.shapes, examples.layouts, device)
-    fit(network, mixed_batches(occlusions, examples, batch_size), 0.2 * seconds, 3e-3)
-    drop_doubtful_shapes(network, occlusions, 0.4)
-    fit(network, mixed_batches(occlusions, examples, batch_size), 0.8 * seconds, 2.5e-3)
+    fit(network, mixed_batches(occlusions, examples, batch_size), 0.7 * seconds, 3e-3)
+    drop_doubtful_shapes(network, occlusions, 0.3)
+    fit(network, mixed_batches(occlusions, examples, batch_size), 0.3 * seconds, 1.5e-3)
     return network
 
 
 def mixed_batches(occlusions: Occlusions, examples: Examples, size: int) -> Iterator[Samples]:
-    """Made-up samples and true ones. The more true ones there are, the nearer their share to half."""
+    """Made-up samples and true ones, whose share nears a half as their number grows."""
     true_samples = examples.true_samples
     count = math.ceil(size / 2 * len(true_samples) / (len(true_samples) + 100))
     rng = np.random.default_rng(0)
@@ -71,11 +71,17 @@ def completion_loss(logits: Logits, samples: Samples) -> Tensor:
     # Cells are counted against the subject's area, so that thin things weigh as much as others.
     mask_loss = ((entropy.sum((1, 2)) / (whole_area + 50) + 1 - iou) * (degree > 0)).mean()
 
-    near = F.max_pool2d(visible[:, None], CONTACT, 1, CONTACT // 2)[:, 0].maximum(hidden)
-    telling = near * samples.in_front.abs()
+    telling = order_cells(samples)
     entropy = F.softplus(-logits.in_front * samples.in_front) * telling
     order_loss = (entropy.sum((1, 2)) / (telling.sum((1, 2)) + 10)).mean()
     return mask_loss + 0.5 * degree_loss + order_loss
+
+
+def order_cells(samples: Samples) -> Tensor:
+    """(N, S, S): 1 where a thing whose order is known meets the subject or hides it."""
+    visible = (samples.planes[:, ROLE, None] == SUBJECT).float()
+    near = F.max_pool2d(visible, CONTACT, 1, CONTACT // 2)[:, 0]
+    return near.maximum(samples.hidden) * samples.in_front.abs()
 
 
 def fit(
