@@ -13,12 +13,12 @@ class UserError(ValueError):
     """A fault in the user's files or settings. The message names the file, cause and fix."""
 
 
-def full_disk(error: BaseException | None) -> str | None:
+def full_disk(error: BaseException | None, target: str = "the output") -> str | None:
     """The message, if a full disk is behind `error`. Libraries often raise their own on top."""
     while error is not None:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return (
-                f"the disk is full: cannot write {error.filename or 'the output'} "
+                f"the disk is full: cannot write {error.filename or target} "
                 f"({error.strerror}). Free some space and run the command again; add --resume to "
                 "continue a training run."
             )

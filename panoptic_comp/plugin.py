@@ -18,7 +18,7 @@ from panoptic_comp.modeling import (
 from panoptic_comp.runs.configs import load_config
 from panoptic_comp.runs.datasets import build_train_loader, configure_datasets
 from panoptic_comp.runs.starter import StarterHandler
-from panoptic_comp.training.mixture_fitting import fit_mixture
+from panoptic_comp.training.mixture_fitting import fit_mixture, fit_mixture_to_batches
 from panoptic_comp.training.stages import train
 
 __all__ = [
@@ -38,6 +38,7 @@ __all__ = [
     "build_train_loader",
     "configure_datasets",
     "fit_mixture",
+    "fit_mixture_to_batches",
     "load_config",
     "register_dataset",
     "train",

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from panoptic_comp.config import FORMAT_VERSION
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import replacing, write_text
+from panoptic_comp.runs import starter  # noqa: F401 (It registers the starter's weights.)
 from panoptic_comp.runs.folder import POINTER
 from panoptic_comp.structures import Categories
 

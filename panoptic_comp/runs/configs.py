@@ -252,7 +252,7 @@ def _check_device(name: str) -> None:
         raise UserError(
             f'MODEL.DEVICE is "{name}". Write cuda for a GPU, or cpu, or leave the setting out.'
         ) from error
-    backend = getattr(torch, device.type, None)
+    backend: Any = getattr(torch, device.type, None)
     count = backend.device_count() if hasattr(backend, "device_count") else 0
     if (device.index or 0) >= count:
         raise UserError(

@@ -1,28 +1,39 @@
 """Scoring a model on the config's test sets, shared out over the processes."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
-from detectron2.data import build_detection_test_loader
+from detectron2.data import MapDataset
 from detectron2.evaluation import inference_context
 from detectron2.utils import comm
 from torch import nn
+from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from panoptic_comp.config.model import categories_of
 from panoptic_comp.data.catalog import find_dataset
+from panoptic_comp.data.dataset import Record
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.data.panoptic_writer import PanopticWriter
+from panoptic_comp.data.shared_records import SharedRecords
 from panoptic_comp.evaluation.scorer import Scorer
 from panoptic_comp.files import write_json
 from panoptic_comp.inference.detections import detections_of
 from panoptic_comp.inference.models import Segmenter
+from panoptic_comp.inference.pipeline import threaded_map
 from panoptic_comp.report.table import format_results
-from panoptic_comp.runs.datasets import read_split
+from panoptic_comp.runs.datasets import build_scorer
 from panoptic_comp.runs.saved_predictions import PREDICTIONS, describe_truth
+from panoptic_comp.structures import Evidence, Panoptic
+from panoptic_comp.training.prefetch import prefetched
 
 logger = logging.getLogger(__name__)
+
+_GPU_BATCH = 8
 
 
 def evaluate_model(cfg: CfgNode, model: nn.Module) -> dict[str, dict[str, Any]]:
@@ -31,7 +42,7 @@ def evaluate_model(cfg: CfgNode, model: nn.Module) -> dict[str, dict[str, Any]]:
     for index, name in enumerate(cfg.DATASETS.TEST):
         scorer = build_scorer(cfg, name)
         # The first test set's predictions are kept.
-        writer = None if index else _start_writing(cfg, scorer)
+        writer = None if index else _start_writing(cfg)
         _score(cfg, Segmenter(model), scorer, writer)
         if writer:
             _finish_writing(writer, name)
@@ -46,16 +57,12 @@ def evaluate_model(cfg: CfgNode, model: nn.Module) -> dict[str, dict[str, Any]]:
     return all_results
 
 
-def build_scorer(cfg: CfgNode, name: str) -> Scorer:
-    return Scorer(read_split(cfg, name), find_dataset(name)[0].instances)
-
-
-def _start_writing(cfg: CfgNode, scorer: Scorer) -> PanopticWriter:
+def _start_writing(cfg: CfgNode) -> PanopticWriter:
     path = Path(cfg.OUTPUT_DIR) / PREDICTIONS
     if comm.is_main_process():
-        path.unlink(missing_ok=True)  # it would describe PNGs that are about to change
+        path.unlink(missing_ok=True)  # It describes PNGs that are about to change.
     comm.synchronize()
-    return PanopticWriter(path, scorer.truth.categories)
+    return PanopticWriter(path, categories_of(cfg))
 
 
 def _finish_writing(writer: PanopticWriter, name: str) -> None:
@@ -69,16 +76,44 @@ def _finish_writing(writer: PanopticWriter, name: str) -> None:
 def _score(
     cfg: CfgNode, segmenter: Segmenter, scorer: Scorer, writer: PanopticWriter | None
 ) -> None:
-    loader = build_detection_test_loader(
-        [{**record, "number": n} for n, record in enumerate(scorer.truth.records)],
-        mapper=PanopticMapper(cfg, is_train=False),
-        num_workers=cfg.DATALOADER.NUM_WORKERS,
-    )
+    """Threads score and write, while this one keeps the model busy."""
+    records = [{**record, "number": n} for n, record in enumerate(scorer.truth.records)]
+    records = records[comm.get_rank() :: comm.get_world_size()]
+
+    def predictions() -> Iterator[tuple[Record, Evidence, Panoptic]]:
+        for batch in _batches(cfg, records):
+            for inputs, (evidence, panoptic) in zip(batch, segmenter(batch), strict=True):
+                yield inputs, evidence, panoptic
+
+    def finish(prediction: tuple[Record, Evidence, Panoptic]) -> tuple[int, Any]:
+        record, evidence, panoptic = prediction
+        scorer.add(record, panoptic, detections_of(evidence))
+        names = record["name"], f"{record['number']:06}.png"
+        return panoptic.ids.size, writer and writer.write(*names, panoptic, record["image_id"])
+
+    finished = threaded_map(finish, predictions(), pixels_of=lambda result: result[0])
+    is_quiet = not comm.is_main_process()
     with inference_context(segmenter):
-        for batch in tqdm(loader, "Evaluating", unit="image", disable=not comm.is_main_process()):
-            for record, (evidence, panoptic) in zip(batch, segmenter(batch), strict=True):
-                scorer.add(record, panoptic, detections_of(evidence))
-                if writer:
-                    writer.add(
-                        record["name"], f"{record['number']:06}.png", panoptic, record["image_id"]
-                    )
+        for _, entries in tqdm(
+            finished, "Evaluating", len(records), unit="image", disable=is_quiet
+        ):
+            if writer:
+                writer.images.append(entries[0])
+                writer.annotations.append(entries[1])
+
+
+def _batches(cfg: CfgNode, records: list[Record]) -> Iterator[list[Record]]:
+    if not records:
+        return iter(())  # There are more processes than images.
+    size = _GPU_BATCH if torch.device(cfg.MODEL.DEVICE).type == "cuda" else 1
+    if size > 1:  # Images of one shape need the least padding.
+        records = sorted(
+            records, key=lambda record: record.get("width", 1) / record.get("height", 1)
+        )
+    loader = DataLoader(
+        MapDataset(SharedRecords(records), PanopticMapper(cfg, is_train=False)),
+        size,
+        num_workers=cfg.DATALOADER.NUM_WORKERS,
+        collate_fn=list,
+    )
+    return prefetched(loader, cfg.MODEL.DEVICE)

@@ -49,7 +49,7 @@ def check_solver(cfg: CfgNode) -> None:
     for key in ("IMS_PER_BATCH", "MAX_ITER"):
         if solver[key] < 1:
             raise UserError(f"SOLVER.{key} is {solver[key]}. It must be 1 or more.")
-    idle = {}
+    idle: dict[str, str] = {}
     if optimizer != "SGD":
         idle |= dict.fromkeys(["MOMENTUM", "NESTEROV"], "PANOPTIC_COMP.OPTIMIZER SGD")
     if solver.LR_SCHEDULER_NAME == "WarmupCosineLR":

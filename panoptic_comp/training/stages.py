@@ -30,11 +30,16 @@ from panoptic_comp.runs.configs import (
     use_own_calibration,
     use_trained_weights,
 )
-from panoptic_comp.runs.datasets import configure_datasets, register_split, training_records
+from panoptic_comp.runs.datasets import (
+    build_scorer,
+    configure_datasets,
+    register_split,
+    training_records,
+)
 from panoptic_comp.runs.folder import CONFIG, check_safe_to_train, last_checkpoint
 from panoptic_comp.runs.training_images import note_training_images
 from panoptic_comp.training.baseline import baseline_config, baseline_folder, needs_baseline_run
-from panoptic_comp.training.evaluate import build_scorer, evaluate_model
+from panoptic_comp.training.evaluate import evaluate_model
 from panoptic_comp.training.solver import check_solver, scale_to_processes
 from panoptic_comp.training.trainer import Trainer
 

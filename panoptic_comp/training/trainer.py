@@ -163,7 +163,8 @@ class Trainer(DefaultTrainer):
             else:
                 self.checkpointer.save_numbered(self.iter, self.cfg.PANOPTIC_COMP.CHECKPOINTS.KEEP)
         except (OSError, RuntimeError) as error:
-            self.stop.fault = full_disk(error) or f"Cannot save in {self.cfg.OUTPUT_DIR}: {error}"
+            target = f"a checkpoint in {self.cfg.OUTPUT_DIR}"
+            self.stop.fault = full_disk(error, target) or f"Cannot write {target}: {error}"
             return
         self._saved_iter, self._saved_at = self.iter, time.monotonic()
         set_calibration_aside(Path(self.cfg.OUTPUT_DIR), self.cfg.PANOPTIC_COMP.FUSION.CALIBRATION)
