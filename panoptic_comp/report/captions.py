@@ -5,7 +5,6 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 import cv2
-import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -18,6 +17,8 @@ _SEGMENT_SHARE, _PICTURE_SHARE = 0.25, 0.06
 
 @cache
 def label_font(size: int) -> ImageFont.FreeTypeFont:
+    import matplotlib  # It is slow to load, and many programs never draw.
+
     # Matplotlib ships it, and it has far more alphabets than Pillow's own font.
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
 
