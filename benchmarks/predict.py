@@ -10,12 +10,10 @@ import tempfile
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageOps
 from processes import OURS, measure
-
-from panoptic_comp import Predictor
-from panoptic_comp.inference.video import VideoWriter
 
 _WARM_UP, _SINGLE_CALLS = 3, 20
 
@@ -25,9 +23,11 @@ def time_command(model: str, photo: Image.Image, count: int, as_video: bool) -> 
         inputs, out = Path(folder, "inputs"), Path(folder, "out")
         inputs.mkdir()
         if as_video:
-            with VideoWriter(inputs / "clip.mp4", rate=25) as video:
-                for shift in range(count):
-                    video.add(Image.fromarray(np.roll(np.asarray(photo), shift, axis=1)))
+            codec, bgr = cv2.VideoWriter.fourcc(*"mp4v"), np.asarray(photo)[..., ::-1]
+            video = cv2.VideoWriter(str(inputs / "clip.mp4"), codec, 25, photo.size)
+            for shift in range(count):
+                video.write(np.roll(bgr, shift, axis=1))
+            video.release()
         else:
             photo.save(inputs / "0.jpg")
             for number in range(1, count):
@@ -37,6 +37,8 @@ def time_command(model: str, photo: Image.Image, count: int, as_video: bool) -> 
 
 
 def time_api(model: str, photo: Image.Image, counts: list[int]) -> None:
+    from panoptic_comp import Predictor  # Its memory would be counted as the command's.
+
     predictor, pixels = Predictor(model), np.array(photo)
     seconds = []
     for _ in range(_WARM_UP + _SINGLE_CALLS):

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from panoptic_comp.structures.run_lengths import boxes_of_runs, row_runs
+
 Size = tuple[int, int]  # height, width
 
-VOID = 0  # the id of pixels in no segment
+VOID = 0  # Pixels in no segment have this id.
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Segment:
     category: int  # a model index
     is_crowd: bool = False
     score: float | None = None
-    # A predicted thing's row in its Evidence.
+    # A predicted thing came from this row of its Evidence.
     detection: int | None = field(default=None, compare=False)
 
 
@@ -33,25 +35,17 @@ class Panoptic:
 
     def positions(self, ids: np.ndarray) -> np.ndarray:
         """Each id's place in `segments`, counted from 1; 0 for VOID."""
-        _, lengths, places = self._runs(ids)
+        places, _, lengths = self._runs(ids)
         return places.repeat(lengths).reshape(ids.shape)
 
     def areas(self) -> np.ndarray:
         """Each segment's number of pixels."""
-        _, lengths, places = self._runs(self.ids)
+        places, _, lengths = self._runs(self.ids)
         return np.bincount(places, lengths, len(self.segments) + 1)[1:].astype(np.int64)
 
     def boxes(self) -> np.ndarray:
         """(N, 4) x0, y0, x1, y1 around each segment's pixels; zeros for one that has none."""
-        starts, lengths, places = self._runs(self.ids)
-        rows, columns = np.divmod(starts, self.ids.shape[1])
-        boxes = np.zeros((4, len(self.segments) + 1), dtype=np.int64)
-        boxes[:2, places] = max(self.ids.shape)
-        np.minimum.at(boxes[0], places, columns)
-        np.minimum.at(boxes[1], places, rows)
-        np.maximum.at(boxes[2], places, columns + lengths)
-        np.maximum.at(boxes[3], places, rows + 1)
-        return boxes.T[1:]
+        return boxes_of_runs(*self._runs(self.ids), self.ids.shape[1], len(self.segments))
 
     def relabelled(self, new_index: Sequence[int]) -> "Panoptic":
         """The same segments, with each class index looked up in `new_index`."""
@@ -60,14 +54,8 @@ class Panoptic:
         )
 
     def _runs(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The flat start, length and position of each run of equal ids within a row.
-
-        A map has far fewer runs than pixels, so work done on the runs is quick.
-        """
-        is_start = np.ones(ids.shape, dtype=bool)
-        np.not_equal(ids[..., 1:], ids[..., :-1], out=is_start[..., 1:])
-        starts = np.flatnonzero(is_start)
+        """The `row_runs`, with positions in place of ids."""
+        values, starts, lengths = row_runs(ids)
         known = np.array([VOID, *(segment.id for segment in self.segments)], dtype=np.int32)
         order = np.argsort(known).astype(np.int32)
-        places = order[np.searchsorted(known[order], ids.ravel()[starts])]
-        return starts, np.diff(starts, append=ids.size), places
+        return order[np.searchsorted(known[order], values)], starts, lengths

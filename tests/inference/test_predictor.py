@@ -1,11 +1,19 @@
 import shutil
+from pathlib import Path
 
+import detectron2
 import numpy as np
 import pytest
+import torch
+from detectron2.config import get_cfg
+from detectron2.engine import DefaultPredictor
+from detectron2.modeling import build_model
 from PIL import Image
 
 from panoptic_comp import Categories, Predictor, Scene, UserError, load_config
+from panoptic_comp.completion.network import load_network
 from panoptic_comp.inference.photos import as_photo
+from panoptic_comp.structures.amodal import Amodal
 from tests.helpers import CAR, CLASSES, PERSON, SKY, panoptic
 
 
@@ -122,3 +130,55 @@ def test_settings_reach_a_config_and_an_ensemble(run, photo, tmp_path):
 def test_settings_that_cannot_work_are_refused(model, options, cause):
     with pytest.raises(UserError, match=cause):
         Predictor(model, **options)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["InstanceSegmentation/mask_rcnn_R_50_FPN_1x", "PanopticSegmentation/panoptic_fpn_R_50_1x"],
+)
+def test_a_stock_config_gives_named_things_with_default_predictors_masks(name, tmp_path):
+    file = Path(detectron2.__file__).parent / f"model_zoo/configs/COCO-{name}.yaml"
+    settings = ["MODEL.DEVICE", "cpu", "MODEL.WEIGHTS", str(tmp_path / "stock.pth")]
+    settings += ["MODEL.RESNETS.DEPTH", 18, "MODEL.RESNETS.RES2_OUT_CHANNELS", 64]
+    settings += ["MODEL.RESNETS.NORM", "GN", "MODEL.FPN.OUT_CHANNELS", 32]
+    settings += ["INPUT.MIN_SIZE_TEST", 64, "TEST.DETECTIONS_PER_IMAGE", 1]
+    cfg = get_cfg()
+    cfg.merge_from_file(file)
+    cfg.merge_from_list(settings)
+    weights = build_model(cfg).state_dict()
+    weights["roi_heads.box_predictor.cls_score.bias"][2] = 10  # COCO's third class is the car.
+    weights["roi_heads.mask_head.predictor.bias"][:] = 5
+    torch.save({"model": weights}, tmp_path / "stock.pth")
+    photo = np.random.default_rng(0).integers(256, size=(96, 128, 3), dtype=np.uint8)
+    (expected,) = DefaultPredictor(cfg)(photo[..., ::-1])["instances"].pred_masks.numpy()
+    for predictor in (Predictor(cfg), Predictor(file, overrides=settings)):
+        (car,) = (segment for segment in predictor(photo).segments if segment.is_thing)
+        assert (car.name, car.category_id) == ("car", 3)
+        assert np.array_equal(car.mask, expected)
+
+
+def test_a_run_completes_with_its_own_model(run, predictor, tmp_path):
+    network = load_network()
+    network.add_classes(["only this run's"])
+    copy = shutil.copytree(run, tmp_path / "copy")
+    network.save(copy / "completion.safetensors")
+    assert "only this run's" in Predictor(copy).completer.class_names
+    assert "only this run's" not in predictor.completer.class_names
+
+
+def test_completion_runs_once_and_only_when_it_is_asked_for():
+    calls = []
+
+    def complete(*arguments):
+        calls.append(arguments)
+        return {1: Amodal.from_crop(np.ones((1, 4), bool), (0, 0), (1, 5), 1, (2,))}
+
+    scene = Scene(
+        panoptic("12222", (1, CAR), (2, SKY)), Categories.from_coco(CLASSES), None, complete
+    )
+    scene.draw()
+    assert not calls
+    car, sky = scene.segments
+    assert (car.visible_fraction, car.hidden_by, sky.hidden_by) == (0.25, [2], [])
+    assert car.amodal_mask.tolist() == [[True, True, True, True, False]]
+    assert len(calls) == 1

@@ -5,7 +5,9 @@ import shutil
 import subprocess
 from html import unescape
 
+import numpy as np
 import pytest
+from pycocotools import mask as coco_mask
 
 from tests.commands.helpers import command, failure
 from tests.helpers import BACKGROUND, CLASSES, STREET, THINGS, edit_json, segments_of, write_dataset
@@ -105,3 +107,26 @@ def test_a_report_needs_photographs_and_replaces_no_page_of_the_users(files, tmp
     (tmp_path / "report/report.html").write_text("mine")
     assert "not written by" in failure("evaluate", truth, good, *report_flags(truth))
     assert (tmp_path / "report/report.html").read_text() == "mine"
+
+
+def test_the_table_and_the_page_show_amodal_scores(tmp_path, capsys):
+    def run_lengths(x0, x1):
+        mask = np.zeros((64, 96), np.uint8, order="F")
+        mask[10:50, x0:x1] = 1
+        return {"size": [64, 96], "counts": coco_mask.encode(mask)["counts"].decode()}
+
+    # The person is 40 wide and half hidden. The prediction reaches 5 of those 20 columns.
+    predicted = write_dataset(tmp_path, [[(1, 20, 0, 10, 20, 50), (2, 30, 20, 10, 60, 50)]])
+    guess = {"amodal_mask": run_lengths(0, 25), "hidden_by": [2]}
+    edit_json(predicted, lambda content: segments_of(content)[0].update(guess))
+    things = [(20, (0, 20), (0, 40)), (30, (20, 60), (20, 60))]
+    annotations = [
+        {"id": id_, "image_id": 1, "category_id": id_}
+        | {"visible_mask": run_lengths(*seen), "segmentation": run_lengths(*whole)}
+        for id_, seen, whole in things
+    ]
+    truth = tmp_path / "truth.json"
+    truth.write_text(json.dumps(json.loads(predicted.read_text()) | {"annotations": annotations}))
+    command("evaluate", truth, predicted, "--report", tmp_path / "report")
+    assert re.search(r"hidden part +25\.0", capsys.readouterr().out)
+    assert "hidden part</td><td>25.0<" in (tmp_path / "report/report.html").read_text()
