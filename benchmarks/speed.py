@@ -1,86 +1,94 @@
-"""Time the thesis's R50 model against Detectron2's PanopticFPN R50, in turn, in one process.
+"""Time our R50 models against Detectron2's PanopticFPN R50, in turn, in one process.
 
-python benchmarks/speed.py [--json FILE] [--only inference training deform_conv mergers]
+python benchmarks/speed.py [--device cuda] [--only inference training ...] [--profile] [--json FILE]
 """
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import torch
+from detectron2.engine import AMPTrainer, SimpleTrainer
 from detectron2.layers import FrozenBatchNorm2d
+from detectron2.solver import build_optimizer as build_stock_optimizer
 from detectron2.utils.events import EventStorage
-from speed_of_parts import time_deform_conv, time_mergers
-from timing import Stopwatch, Timings, ratio
-from workload import STOCK, THESIS, Workload
+from speed_of_parts import time_deform_conv, time_mergers, time_starter
+from timing import Outcome, Stopwatch, ratio
+from workload import CONFIGS, Workload, after
 
 from panoptic_comp.files import write_json
 from panoptic_comp.inference.models import Segmenter
 from panoptic_comp.modeling.precision import has_native_bf16
-from panoptic_comp.training.trainer import Trainer
+from panoptic_comp.training.solver import build_optimizer
+from panoptic_comp.training.step import MixedPrecisionTrainer
+from panoptic_comp.training.stopping import StopRequest
 
-Outcome = tuple[dict[str, float], dict[str, Timings]]  # ratios, and the timings behind them
+OURS = [name for name in CONFIGS if name != "stock"]
+TUNED = "stock, folded, channels last, bf16"
 
 
-def time_inference(watch: Stopwatch, device: str) -> Outcome:
-    precisions = ["fp32", "bf16"] if device == "cuda" or has_native_bf16() else ["fp32"]
-    tuned = f"stock, folded, channels last, {precisions[-1]}"
-    stock = {name: Workload(STOCK, device) for name in ("stock", tuned)}
-    ours = {f"ours, {precision}": Workload(THESIS, device, precision) for precision in precisions}
-    _fold_and_go_channels_last(stock[tuned].model)
-    for name, load in (stock | ours).items():
-        _watch_stages(watch, load.model, is_ours=name in ours)
+def time_inference(watch: Stopwatch, models: Sequence[str]) -> Outcome:
+    """Ours go from the image to the panoptic map. With dense outputs, they give all of stock's."""
+    has_bf16 = watch.is_cuda or has_native_bf16()
+    precisions = ["bf16"] * has_bf16 + ["fp32"]
+    stock = {name: Workload("stock", watch.device) for name in ["stock", *[TUNED] * has_bf16]}
+    if has_bf16:
+        _fold_and_go_channels_last(stock[TUNED].model)
+    ours = {f"{n}, {p}": Workload(n, watch.device, p) for p in precisions for n in models}
 
     @torch.no_grad()
     def predict(model: Callable[[Any], Any], inputs: Any, in_bf16: bool = False) -> None:
-        with torch.autocast(device, torch.bfloat16, enabled=in_bf16):
+        with torch.autocast(watch.device, torch.bfloat16, enabled=in_bf16):
             model(inputs)
 
-    timings = {}
+    ratios, timings = {}, {}
     for count in (20, 100):
-        rivals = {}
-        for name, load in (stock | ours).items():
-            inputs = load.test_inputs(count)
-            model = Segmenter(load.model) if name in ours else load.model
-            rivals[name] = partial(predict, model, inputs, name in stock and "bf16" in name)
-        rivals["ours, fp32, with dense outputs"] = partial(
-            predict, ours["ours, fp32"].model, inputs
-        )
-        timings[f"{count} detections"] = watch.race(f"{count} detections", rivals)
-    return {
-        f"inference_{name}": max(ratio(one, f"ours, {name}", "stock") for one in timings.values())
-        for name in precisions
-    }, timings
+        title = f"{count} detections"
+        rivals = {
+            name: partial(predict, load.model, load.test_inputs(count), name == TUNED)
+            for name, load in stock.items()
+        }
+        for name, load in ours.items():
+            inputs, segmenter = load.test_inputs(count), Segmenter(load.model)
+            _check_work(name, *segmenter(inputs)[0], count)
+            rivals[name] = partial(predict, segmenter, inputs)
+            if name.endswith(precisions[0]):
+                rivals[f"{name}, dense outputs"] = partial(predict, load.model, inputs)
+        timings[title] = watch.race(title, rivals)
+        ratios |= {f"{title}, {n}": ratio(timings[title], n, "stock") for n in list(rivals)[1:]}
+    return ratios, timings
 
 
-def time_training(watch: Stopwatch, device: str) -> Outcome:
-    def step(model: Any, batch: Any, optimizer: Any) -> None:
-        loss = sum(model(batch).values())
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+def time_training(watch: Stopwatch, models: Sequence[str]) -> Outcome:
+    """Stock has Detectron2's own trainer. A GPU uses mixed precision, and a CPU fp32."""
+    side, batch_sizes = (800, (2, 4, 8)) if watch.is_cuda else (480, (2,))
+    loads = {name: Workload(name, watch.device, side=side) for name in ["stock", *models]}
+    ratios, timings = {}, {}
+    for images in batch_sizes:
+        title, rivals = f"training step, batch {images}", {}
+        for name, load in loads.items():
+            cfg, model, loader = load.cfg, load.model, repeat(load.training_batch(images))
+            if name == "stock":
+                stock_trainer = AMPTrainer if watch.is_cuda else SimpleTrainer
+                trainer = stock_trainer(model, loader, build_stock_optimizer(cfg, model))
+            else:
+                optimizer = build_optimizer(cfg, model)
+                trainer = MixedPrecisionTrainer(cfg, model, loader, optimizer, StopRequest())
+            rivals[name] = trainer.run_step
+        with EventStorage():
+            timings[title] = watch.race(title, rivals)
+        ratios |= {f"{title}, {name}": ratio(timings[title], name, "stock") for name in models}
+    return ratios, timings
 
-    rivals = {}
-    for name, config in (("stock", STOCK), ("ours", THESIS)):
-        load = Workload(config, device)
-        load.cfg.SOLVER.BASE_LR = 1e-6  # random weights would blow up
-        optimizer = Trainer.build_optimizer(load.cfg, load.model.train())
-        watch.watch(load.model, "forward", "forward")
-        rivals[name] = partial(step, load.model, load.training_batch(), optimizer)
-    with EventStorage():
-        timings = watch.race("training step", rivals)
-    return {"train_step": ratio(timings, "ours", "stock")}, {"training step": timings}
 
-
-def _watch_stages(watch: Stopwatch, model: Any, is_ours: bool) -> None:
-    """The rest is mostly pasting and merging."""
-    watch.watch(model.backbone, "forward", "backbone")
-    watch.watch(model.sem_seg_head, "layers" if is_ours else "forward", "semantic")
-    watch.watch(model.proposal_generator, "forward", "RPN")
-    watch.watch(model.roi_heads, "detect" if is_ours else "_forward_box", "boxes")
-    watch.watch(model.roi_heads, "mask_logits" if is_ours else "_forward_mask", "masks")
+def _check_work(name: str, evidence: Any, panoptic: Any, count: int) -> None:
+    """A model that lost its things on the way would look fast."""
+    merged = sum(segment.score is not None for segment in panoptic.segments)
+    if merged < count / 2:
+        raise SystemExit(f"{name} found {len(evidence.scores)} of {count} things, merged {merged}.")
 
 
 def _fold_and_go_channels_last(model: Any) -> None:
@@ -95,32 +103,33 @@ def _fold_and_go_channels_last(model: Any) -> None:
     # Resizing is slow on channels-last logits, and RoIAlign would round its boxes in bf16.
     for pooler in (model.roi_heads.box_pooler, model.roi_heads.mask_pooler):
         pooler.register_forward_pre_hook(lambda _, args: ([x.float() for x in args[0]], args[1]))
-    model.sem_seg_head.predictor.register_forward_hook(lambda _, x, y: y.float().contiguous())
-
-
-PARTS = {
-    "inference": time_inference,
-    "training": time_training,
-    "deform_conv": time_deform_conv,
-    "mergers": time_mergers,
-}
+    after(model.sem_seg_head.predictor, "forward", lambda logits: logits.float().contiguous())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--json", type=Path, metavar="FILE")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--repeats", type=int, default=3)
+    names = ["inference", "training", "starter", "deform_conv", "mergers"]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--models", nargs="+", choices=OURS, default=OURS)
+    parser.add_argument("--repeats", type=int, help="the default is 20 on a GPU, and 3 on a CPU")
+    parser.add_argument("--profile", action="store_true", help="list the costliest operators")
+    parser.add_argument("--json", type=Path, metavar="FILE")
     args = parser.parse_args()
-    ratios: dict[str, float] = {}
-    timings: dict[str, Timings] = {}
+    watch = Stopwatch(args.device, args.repeats, args.profile)
+    parts: dict[str, Callable[[], Outcome]] = {
+        "inference": partial(time_inference, watch, args.models),
+        "training": partial(time_training, watch, args.models),
+        "starter": partial(time_starter, watch),
+        "deform_conv": partial(time_deform_conv, watch),
+        "mergers": partial(time_mergers, watch),
+    }
+    ratios, timings = {}, {}
     for part in args.only:
-        outcome = PARTS[part](Stopwatch(args.device, args.repeats), args.device)
-        ratios, timings = ratios | outcome[0], timings | outcome[1]
+        outcome = parts[part]()
+        ratios.update(outcome[0])
+        timings.update(outcome[1])
     print("", *(f"{name}: {value}" for name, value in ratios.items()), sep="\n")
-    if "inference" in args.only and "inference_bf16" not in ratios:
-        print("inference_bf16: not timed, since this CPU would only emulate it")
     if args.json:
         setting = {"device": args.device, "threads": torch.get_num_threads()}
         write_json(args.json, {"ratios": ratios, "timings": timings, **setting}, indent=1)

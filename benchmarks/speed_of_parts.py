@@ -1,15 +1,19 @@
-"""The deformable conv and the two mergers, each against the plain way. Run by speed.py."""
+"""The starter, the deformable conv and the two mergers, as speed.py times them."""
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from timing import Stopwatch, Timings, ratio
+from PIL import Image
+from timing import TIME, Outcome, Stopwatch, ratio
 from torch import Tensor
 from torchvision.ops import deform_conv2d
 from workload import SIZE, THINGS, disc_logits, random_boxes
 
+from panoptic_comp import Predictor
 from panoptic_comp.fusion.calibration_file import Calibration
 from panoptic_comp.fusion.panoptic_head import PanopticHead
 from panoptic_comp.modeling.meta_arch.panoptic_loss import panoptic_logits
@@ -17,10 +21,26 @@ from panoptic_comp.ops.deform_conv import deform_conv
 from panoptic_comp.structures import Evidence
 
 STUFF = 53
+PHOTO = Path(__file__).parents[1] / "docs/astronaut.jpg"
 
 
-def time_deform_conv(watch: Stopwatch, device: str) -> tuple[dict[str, float], dict[str, Timings]]:
-    """256 to 128 channels at 200x304. Each gets the memory layout that suits it."""
+def time_starter(watch: Stopwatch) -> Outcome:
+    """Through `Predictor`, on a 640x480 photograph in memory."""
+    predictor, count = Predictor(device=watch.device), 64 if watch.is_cuda else 4
+    with Image.open(PHOTO) as image:
+        photo = np.array(image.convert("RGB").resize((640, 480)))
+    rivals = {"one": partial(predictor, photo), "list": partial(predictor, [photo] * count)}
+    timings = watch.race(f"the starter, on one image and on {count}", rivals)
+    figures = {
+        "starter, ms for one image": round(timings["one"][TIME], 1),
+        "starter, images a second": round(1000 * count / timings["list"][TIME], 1),
+    }
+    return figures, {"starter": timings}
+
+
+def time_deform_conv(watch: Stopwatch) -> Outcome:
+    """256 to 128 channels at 200x304, in fp32. Each gets the memory layout that suits it."""
+    device = watch.device
     shapes = (1, 256, 200, 304), (1, 18, 200, 304), (128, 256, 3, 3)
     x, offset, weight = (torch.randn(shape, device=device, requires_grad=True) for shape in shapes)
     channels_last = x.detach().contiguous(memory_format=torch.channels_last).requires_grad_()
@@ -44,12 +64,12 @@ def time_deform_conv(watch: Stopwatch, device: str) -> tuple[dict[str, float], d
     return {name: ratio(one, "ours", "torchvision") for name, one in timings.items()}, timings
 
 
-def time_mergers(watch: Stopwatch, device: str) -> tuple[dict[str, float], dict[str, Timings]]:
+def time_mergers(watch: Stopwatch) -> Outcome:
     mergers: dict[str, Callable[[Evidence], object]] = {
         "panoptic_head": PanopticHead(THINGS),
-        "greedy_merge": Calibration([""] * THINGS).merger(STUFF),
+        "greedy_merge": Calibration([""] * THINGS).merger(),
     }
-    some, many = _evidence(100, device), _evidence(1000, device)
+    some, many = _evidence(100, watch.device), _evidence(1000, watch.device)
     rivals: dict[str, Callable[[], object]] = {"dense head": partial(_dense_head, some)}
     for name, merger in mergers.items():
         rivals |= {name: partial(merger, some), f"{name}, 1000": partial(merger, many)}
@@ -62,9 +82,10 @@ def time_mergers(watch: Stopwatch, device: str) -> tuple[dict[str, float], dict[
 
 def _dense_head(evidence: Evidence) -> Tensor:
     """Only its logits and their argmax: no pruning, vote or segments."""
-    semantic = F.interpolate(evidence.semantic_logits[None], SIZE, mode="bilinear")[0]
-    things = evidence.boxes, evidence.classes, evidence.mask_logits
-    return panoptic_logits(semantic, *things, THINGS).max(0).indices
+    semantic = F.interpolate(evidence.semantic_logits[None], SIZE, mode="bilinear")
+    things = evidence.boxes, evidence.classes, evidence.mask_logits, evidence.scores > 0
+    boxes, classes, masks, is_real = (part[None] for part in things)
+    return panoptic_logits(semantic, boxes, classes, masks, is_real, THINGS).max(1).indices
 
 
 def _evidence(count: int, device: str) -> Evidence:

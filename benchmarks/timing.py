@@ -3,48 +3,59 @@
 import ctypes
 import re
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import torch
+from tabulate import tabulate
 from tqdm import trange
 
-TOTAL, MEMORY = "total", "peak MB"
-# By rival: the median milliseconds of each stage and in TOTAL, and its MEMORY.
+TIME, MEMORY = "ms", "peak MB"
+# By rival: its median TIME, and its MEMORY.
 Timings = dict[str, dict[str, float]]
+# Named figures, most of them ratios, and the timings behind them.
+Outcome = tuple[dict[str, float], dict[str, Timings]]
 
 
 class Stopwatch:
-    def __init__(self, device: str, repeats: int) -> None:
-        self.is_cuda = device == "cuda"
-        self.repeats = repeats
-        self._stages: dict[str, float] = defaultdict(float)
-
-    def watch(self, owner: object, method: str, stage: str) -> None:
-        """From now on, count the time in `owner.method` toward `stage`."""
-        plain = getattr(owner, method)
-        setattr(owner, method, lambda *args: self._timed(stage, plain, *args))
+    def __init__(self, device: str, repeats: int | None = None, profiles: bool = False) -> None:
+        self.device, self.is_cuda = device, device == "cuda"
+        self.repeats = repeats or (20 if self.is_cuda else 3)
+        self.profiles = profiles
 
     def race(self, title: str, rivals: Mapping[str, Callable[[], object]]) -> Timings:
-        """A first round warms up, and measures memory."""
+        """A first round warms up, and measures memory. A GPU has two more, to capture graphs."""
         memory = {name: self._memory(work) for name, work in rivals.items()}
+        for work in [*rivals.values()] * (2 if self.is_cuda else 0):
+            work()
         rounds = [
             {name: self._lap(work) for name, work in rivals.items()}
             for _ in trange(self.repeats, desc=title, unit="round")
         ]
         timings = {
-            name: {key: median(laps[name][key] for laps in rounds) for key in rounds[0][name]}
-            | {MEMORY: memory[name]}
+            name: {TIME: median(laps[name] for laps in rounds), MEMORY: memory[name]}
             for name in rivals
         }
-        columns = list(dict.fromkeys(key for row in timings.values() for key in row))
-        print(f"\n| {title}, ms | {' | '.join(columns)} |")
-        for name, row in timings.items():
-            print(f"| {name} | {' | '.join(f'{row.get(key, 0):.0f}' for key in columns)} |")
+        rows = [[name, *row.values()] for name, row in timings.items()]
+        print("", tabulate(rows, [title, TIME, MEMORY], "github", ("", ".1f", ".0f")), sep="\n")
+        for name, work in rivals.items() if self.profiles else ():
+            print(f"\n{title}, {name}\n{self._profile(work)}")
         return timings
+
+    def _profile(self, work: Callable[[], object]) -> str:
+        """A GPU's costliest kernels, or a CPU's operators."""
+        with torch.profiler.profile() as profile:
+            self._lap(work)
+        rows = [
+            (event.device_time_total if self.is_cuda else event.self_cpu_time_total, event)
+            for event in profile.key_averages()
+            if (event.device_type.name == "CUDA") == self.is_cuda
+        ]
+        rows.sort(key=lambda row: -row[0])
+        total = sum(micros for micros, _ in rows) / 1000, sum(e.count for _, e in rows), "all"
+        top = [(micros / 1000, event.count, event.key[:150]) for micros, event in rows[:25]]
+        return tabulate([total, *top], [TIME, "calls", ""], "plain", ".2f")
 
     def _memory(self, work: Callable[[], object]) -> float:
         """What the call adds, at its peak, to what was held before it."""
@@ -57,18 +68,10 @@ class Stopwatch:
         work()
         return self._peak_megabytes() - before
 
-    def _lap(self, work: Callable[[], object]) -> dict[str, float]:
-        self._stages.clear()
-        self._timed(TOTAL, work)
-        total = self._stages.pop(TOTAL)
-        rest = {"the rest": total - sum(self._stages.values())} if self._stages else {}
-        return {**self._stages, **rest, TOTAL: total}
-
-    def _timed(self, stage: str, work: Callable[..., Any], *args: Any) -> Any:
+    def _lap(self, work: Callable[[], object]) -> float:
         start = self._now()
-        result = work(*args)
-        self._stages[stage] += 1000 * (self._now() - start)
-        return result
+        work()
+        return 1000 * (self._now() - start)
 
     def _now(self) -> float:
         if self.is_cuda:
@@ -82,4 +85,4 @@ class Stopwatch:
 
 
 def ratio(timings: Timings, name: str, reference: str) -> float:
-    return round(timings[name][TOTAL] / timings[reference][TOTAL], 3)
+    return round(timings[name][TIME] / timings[reference][TIME], 3)
