@@ -66,8 +66,7 @@ def adapt(dataset: Dataset, run: Path, seconds: float, device: str = "cpu") -> b
 
     old = torch.cat(before).cpu().numpy()
     new = torch.cat([_scores(network, samples) for samples, _ in tests]).cpu().numpy()
-    subjects = torch.cat([subjects for _, subjects in tests]).cpu().numpy()
-    helps = _is_gain(new - old, subjects)
+    helps = _is_gain(new - old, torch.cat([subjects for _, subjects in tests]).cpu().numpy())
     if helps:
         network.save(run / FILE_NAME)
     logger.info(

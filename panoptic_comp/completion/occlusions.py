@@ -77,7 +77,8 @@ class Occlusions:
         self.generator = torch.Generator(device).manual_seed(seed)
         rows = [*geometric_shapes(_NUM_GEOMETRIC), *sorted(shapes, key=lambda shape: shape.code)]
         self.bitmaps, self.codes, self.aspects, self.frames = self._columns(rows)
-        self.layouts = Layout(*self._columns(sorted(layouts, key=lambda layout: layout.code)))  # type: ignore[arg-type]
+        by_class = sorted(layouts, key=lambda layout: layout.code)
+        self.layout_codes, *self.layouts = self._columns(by_class)
         self.is_cut = (self.frames.abs() <= 1).any(1)
         self.is_geometric = torch.arange(len(rows), device=device) < _NUM_GEOMETRIC
         self.use(torch.ones_like(self.is_cut))
@@ -86,7 +87,7 @@ class Occlusions:
         """From now on, draw only the `kept` shapes."""
         kept = kept & ~self.is_geometric
         # Common classes are drawn less often than they occur, and rare ones more.
-        things = torch.bincount(self._layout_codes(), minlength=int(self.codes.max()) + 1)
+        things = torch.bincount(self.layout_codes, minlength=int(self.codes.max()) + 1)
         weights = (
             kept * things[self.codes] ** 0.85 / torch.bincount(self.codes, kept.float())[self.codes]
         )
@@ -157,8 +158,8 @@ class Occlusions:
 
     def _real_neighbours(self, subject: _Layers, extent: Tensor, from_above: Tensor) -> _Layers:
         """Things placed as they are around some labelled thing of the subject's class."""
-        rows = self._pick(self._layout_codes(), self.codes[subject.shape[:, 0]])
-        _, codes, boxes, aspects, in_front = (self._tensor(field)[rows] for field in self.layouts)
+        rows = self._pick(self.layout_codes, self.codes[subject.shape[:, 0]])
+        codes, boxes, aspects, in_front = (field[rows] for field in self.layouts)
         count, width = codes.shape
         # That thing's box held only its visible part, so it stands for a part of the subject's.
         cuts = self._uniform(0, 0.7, count, 2, 2) * self._chance(0.35, count, 2, 2)
@@ -333,9 +334,6 @@ class Occlusions:
 
     def _angles(self, from_above: Tensor, width: int) -> Tensor:
         return self._normal(1, len(from_above), width) * torch.where(from_above, 3.0, 0.07)
-
-    def _layout_codes(self) -> Tensor:
-        return self._tensor(self.layouts.code)
 
     def _uncut_like(self, codes: Tensor) -> Tensor:
         return self.uncut[self._pick(self.codes[self.uncut], codes)]

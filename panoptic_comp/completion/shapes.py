@@ -120,7 +120,7 @@ def _shape(mask: np.ndarray, code: int, corner: tuple[int, int], size: tuple[int
         255 * mask[y : y + height, x : x + width], inner, None, 0, 0, cv2.INTER_AREA
     )
     x, y = x + corner[0], y + corner[1]
-    gaps = np.array([x, y, size[1] - x - width, size[0] - y - height], dtype=np.float32)
+    gaps = np.array([x, y, size[1] - x - width, size[0] - y - height], dtype=float)
     # Annotators stop a pixel or two short of the frame.
     gaps = np.where(gaps <= 2, 0, gaps) * 2 / [width, height, width, height]
     frame = (1 + gaps).clip(max=_FAR) * [-1, -1, 1, 1]
@@ -143,7 +143,7 @@ def geometric_shapes(count: int) -> Iterator[Shape]:
     rng = np.random.default_rng(0)
     for index in range(count):
         kind = index % 4
-        corners = [4, 90, rng.integers(3, 9), 180][kind]
+        corners = [4, 90, int(rng.integers(3, 9)), 180][kind]
         angles = (np.arange(corners) + 0.5) * 2 * np.pi / corners
         radii = np.ones(corners)
         if kind == 2:
