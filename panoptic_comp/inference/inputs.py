@@ -37,7 +37,7 @@ def find_photos(
             raise UserError(f"{given} does not exist. Give photographs, or folders of them.")
     if not found:
         raise UserError(f"No photographs ({', '.join(sorted(suffixes))}) in {inputs[0]}.")
-    check_out_of_the_way((path.resolve() for path in found), out)
+    check_out_of_the_way((Path(os.path.realpath(path)) for path in found), out)
     if len(set(found.values())) == len(found):
         return {name: path for path, name in found.items()}
     shared = os.path.commonpath(list(found))
@@ -49,21 +49,29 @@ def _walk(
 ) -> Iterator[Path]:
     """The names of the files at any depth below `folder`, a real path whose own name is `name`.
 
-    Links are followed, but for those that lead back up. Hidden files, such as macOS's
-    `._photo.jpg`, and earlier results are passed over.
+    Hidden files, such as macOS's `._photo.jpg`, and earlier results are passed over. A broken
+    link or a locked folder is listed like a file, so that it is reported when it is read.
     """
     above = [*above, folder]
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue
-        if path.is_dir():
-            real = path.resolve()
-            if not (holds_results(real) or any(outer.is_relative_to(real) for outer in above)):
-                yield from _walk(real, name / path.name, suffixes, above)
-        elif path.suffix.lower() in suffixes and (path.is_file() or path.is_symlink()):
-            yield name / path.name  # A broken link is reported when it is read.
-        elif path.is_symlink() and not path.exists() and not path.suffix:
-            raise UserError(
-                f"{path} links to {path.readlink()}, which cannot be reached. "
-                "Mend the link, or remove it."
-            )
+        if not path.exists():
+            if path.suffix.lower() in ("", *suffixes):
+                yield name / path.name
+        elif not path.is_dir():
+            if path.suffix.lower() in suffixes and path.is_file():
+                yield name / path.name
+        elif not os.access(path, os.R_OK | os.X_OK):
+            yield name / path.name
+        elif not (holds_results(real := path.resolve()) or _is_needless_link(path, real, above)):
+            yield from _walk(real, name / path.name, suffixes, above)
+
+
+def _is_needless_link(path: Path, real: Path, above: Sequence[Path]) -> bool:
+    """Whether it leads back up, or to a folder that is searched under its own name."""
+    if any(outer.is_relative_to(real) for outer in above):
+        return True
+    if not (path.is_symlink() and real.is_relative_to(above[0])):
+        return False
+    return not any(part.startswith(".") for part in real.relative_to(above[0]).parts)

@@ -33,6 +33,12 @@ class Scene:
             image: what `draw` paints over. The default is plain grey.
             completer: gives the things' hidden parts. The default is the packaged model.
         """
+        panoptic = Panoptic(np.asarray(panoptic.ids, dtype=np.int32), tuple(panoptic.segments))
+        if any(not 0 <= segment.category < len(categories) for segment in panoptic.segments):
+            raise UserError(
+                f"A segment's category is not one of the {len(categories)} classes. Give its place "
+                "in `categories.names`, which `categories.index_of_id` has for a dataset's id."
+            )
         self.panoptic = panoptic
         self.categories = categories
         grey = np.broadcast_to(np.uint8(128), (*panoptic.ids.shape, 3))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from panoptic_comp.errors import UserError
 from panoptic_comp.structures.run_lengths import boxes_of_runs, row_runs
 
 Size = tuple[int, int]  # height, width
@@ -58,4 +59,10 @@ class Panoptic:
         values, starts, lengths = row_runs(ids)
         known = np.array([VOID, *(segment.id for segment in self.segments)], dtype=np.int32)
         order = np.argsort(known).astype(np.int32)
-        return order[np.searchsorted(known[order], values)], starts, lengths
+        places = order.take(np.searchsorted(known[order], values), mode="clip")
+        if len(strays := values[known[places] != values]):
+            raise UserError(
+                f"The map has the id {strays[0]}, which is not among its segments. "
+                f"Add that segment, or give its pixels the id {VOID} for void."
+            )
+        return places, starts, lengths

@@ -2,7 +2,6 @@ import threading
 
 import pytest
 
-from panoptic_comp.errors import UserError
 from panoptic_comp.inference.inputs import find_photos
 from panoptic_comp.inference.pipeline import threaded_map
 
@@ -18,15 +17,19 @@ def photos(tmp_path):
 
 def test_linked_folders_are_searched_but_not_links_that_lead_back(photos, tmp_path):
     (photos / "itself").symlink_to(".")
+    (photos / "day").mkdir()
+    (photos / "day/two.png").touch()
+    (photos / "latest").symlink_to("day")
     (photos / "up").symlink_to("..")
     (photos / "camera/back").symlink_to(photos)
-    assert list(find_photos([photos], tmp_path / "out")) == ["camera/one.png", "top.png"]
+    found = find_photos([photos], tmp_path / "out")
+    assert list(found) == ["camera/one.png", "day/two.png", "top.png"]
 
 
-def test_a_link_to_an_unmounted_folder_is_reported(photos, tmp_path):
+def test_a_link_to_an_unmounted_folder_is_listed_so_that_it_is_reported(photos, tmp_path):
     (photos / "camera2").symlink_to(tmp_path / "unmounted")
-    with pytest.raises(UserError, match="camera2 links to"):
-        find_photos([photos], tmp_path / "out")
+    (photos / "loop").symlink_to("loop")
+    assert {"camera2", "loop"} < set(find_photos([photos], tmp_path / "out"))
 
 
 @pytest.mark.parametrize(("pixels", "most_ahead"), [(1000, 17), (40_000_000, 2)])

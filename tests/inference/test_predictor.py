@@ -10,7 +10,7 @@ from detectron2.engine import DefaultPredictor
 from detectron2.modeling import build_model
 from PIL import Image
 
-from panoptic_comp import Categories, Predictor, Scene, UserError, load_config
+from panoptic_comp import Categories, Panoptic, Predictor, Scene, Segment, UserError, load_config
 from panoptic_comp.completion.network import load_network
 from panoptic_comp.inference.photos import as_photo
 from panoptic_comp.structures.amodal import Amodal
@@ -40,6 +40,15 @@ def test_a_scene_names_and_measures_the_segments_of_any_map():
     assert scene.draw().size == (512, 384)
     with pytest.raises(UserError, match="the map belongs to"):
         Scene(truth, scene.categories, np.zeros((4, 3), np.uint8))
+
+
+def test_a_foreign_map_may_be_a_tensor_but_must_agree_with_its_segments():
+    categories, ids = Categories.from_coco(CLASSES), torch.tensor([[5, 5, -1]])
+    assert Scene(Panoptic(ids.clip(0), [Segment(5, CAR)]), categories).draw(amodal=True)
+    with pytest.raises(UserError, match="id -1"):
+        Scene(Panoptic(ids, [Segment(5, CAR)]), categories).draw()
+    with pytest.raises(UserError, match="index_of_id"):
+        Scene(Panoptic(ids.clip(0), [Segment(5, 30)]), categories)
 
 
 def test_a_path_a_pil_image_an_array_and_a_list_give_the_same_scene(predictor, photo):
