@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 from detectron2.modeling import FastRCNNOutputLayers
 from detectron2.modeling.meta_arch.semantic_seg import SemSegFPNHead
 from detectron2.modeling.roi_heads.mask_head import MaskRCNNConvUpsampleHead
@@ -16,6 +17,14 @@ from panoptic_comp.modeling.roi_heads.soft_classifier import SoftCompositionalCl
 from panoptic_comp.modeling.sem_seg_heads.deformable import DeformableSemSegHead
 from panoptic_comp.runs.checkpoints import Checkpoint, describe
 from panoptic_comp.structures import Categories
+from panoptic_comp.training.known_classes import (
+    ClassChange,
+    Layout,
+    box_deltas,
+    mask_channels,
+    semantic_channels,
+    things_and_background,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -39,13 +48,24 @@ def load_start(model: nn.Module, checkpoint: Checkpoint, categories: Categories)
 def reusable_weights(
     model: nn.Module, checkpoint: Checkpoint, categories: Categories
 ) -> dict[str, Tensor]:
-    """What fits the model, less what stands for classes that are no longer the same."""
-    weights = checkpoint.fitting(model)
-    if not checkpoint.has_other_classes(categories):
+    """What fits the model. Layers that belong to classes are rearranged for the new ones."""
+    weights, known = checkpoint.fitting(model), _known_classes(checkpoint, categories)
+    if known is None:
         return weights
-    tied = {layer for module in model.modules() for layer in _class_layers(module)}
-    prefixes = tuple(f"{name}." for name, module in model.named_modules() if module in tied)
-    return {key: value for key, value in weights.items() if not key.startswith(prefixes)}
+    change = ClassChange(known, categories)
+    logger.info("Classes that keep what was learnt of them: %s.", ", ".join(change.kept) or "none")
+    layouts = dict(pair for module in model.modules() for pair in _class_layers(module))
+    for name, layer in model.named_modules():
+        if layer not in layouts:
+            continue
+        for key, own in layer.state_dict(prefix=f"{name}.").items():
+            weights.pop(key, None)
+            old, layout = checkpoint.weights.get(key), layouts[layer]
+            if layout and old is not None and old.shape[1:] == own.shape[1:]:
+                rows = layout(old.float(), change, len(own))
+                if rows is not None:
+                    weights[key] = rows
+    return weights
 
 
 def load_and_report(model: nn.Module, weights: Mapping[str, Tensor], path: str) -> None:
@@ -55,24 +75,35 @@ def load_and_report(model: nn.Module, weights: Mapping[str, Tensor], path: str) 
     logger.info("Layers that start anew: %s.", ", ".join(layers) or "none")
 
 
-def _class_layers(module: nn.Module) -> list[nn.Module]:
-    """The module's own layers whose weights belong to particular classes."""
+def _known_classes(checkpoint: Checkpoint, categories: Categories) -> Categories | None:
+    """The checkpoint's classes, if they are known to differ from the model's."""
+    if checkpoint.categories:
+        return checkpoint.categories if checkpoint.has_other_classes(categories) else None
+    # The model zoo's files name no classes, but their count gives COCO's away.
+    coco = Categories.from_coco(COCO_CATEGORIES)
+    scores = checkpoint.weights.get("roi_heads.box_predictor.cls_score.bias", ())
+    is_coco = len(scores) == coco.num_things + 1
+    return coco if is_coco and categories and categories.num_things != coco.num_things else None
+
+
+def _class_layers(module: nn.Module) -> list[tuple[nn.Module, Layout | None]]:
+    """The module's own layers whose weights belong to classes. Without a layout one starts anew."""
     if isinstance(module, CompositionalClassifier):
-        return [module.mixture, module.dense[0], module.dense[-1]]
+        return [(module.mixture, None), (module.dense[0], None), (module.dense[-1], None)]
     if isinstance(module, SoftCompositionalClassifier):
-        return [module.dense[-1], module.vote[-1]]
+        return [(module.dense[-1], things_and_background), (module.vote[-1], things_and_background)]
     if isinstance(module, SpatialRanking):
-        return [module.across, module.down]
+        return [(module.across, None), (module.down, None)]
     if isinstance(module, OcclusionClassifier):
-        return [] if module.classes is None else [module.classes]
+        return [] if module.classes is None else [(module.classes, None)]
     if isinstance(module, DeformableSemSegHead):
-        return [module.classifier]
+        return [(module.classifier, semantic_channels)]
     if isinstance(module, SemSegFPNHead):
-        return [module.predictor]
+        return [(module.predictor, semantic_channels)]
     if isinstance(module, MaskRCNNConvUpsampleHead):
-        return [module.predictor] * (module.predictor.out_channels > 1)
+        return [(module.predictor, mask_channels)]
     if isinstance(module, BoxRegressionBranch):
-        return [module.dense[-1]] * (module.dense[-1].out_features != 4)
+        return [(module.dense[-1], box_deltas)]
     if isinstance(module, FastRCNNOutputLayers) and hasattr(module, "cls_score"):
-        return [module.cls_score] + [module.bbox_pred] * (module.bbox_pred.out_features != 4)
+        return [(module.cls_score, things_and_background), (module.bbox_pred, box_deltas)]
     return []
