@@ -19,6 +19,7 @@ from panoptic_comp.runs.configs import load_config
 from panoptic_comp.runs.datasets import build_train_loader, configure_datasets
 from panoptic_comp.runs.starter import StarterHandler
 from panoptic_comp.training.mixture_fitting import fit_mixture, fit_mixture_to_batches
+from panoptic_comp.training.own_data.command import fine_tune
 from panoptic_comp.training.stages import train
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "add_panoptic_comp_config",
     "build_train_loader",
     "configure_datasets",
+    "fine_tune",
     "fit_mixture",
     "fit_mixture_to_batches",
     "load_config",

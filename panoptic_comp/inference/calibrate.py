@@ -1,6 +1,6 @@
 """Calibrating a model or its result files on labelled images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,7 +13,7 @@ from torch import Tensor
 from tqdm import tqdm, trange
 
 from panoptic_comp.config.model import categories_of
-from panoptic_comp.data.dataset import Dataset
+from panoptic_comp.data.dataset import Dataset, Record
 from panoptic_comp.data.instances_file import with_uncut_masks
 from panoptic_comp.data.labels import Source, read_panoptic, with_classes
 from panoptic_comp.data.mapper import PanopticMapper
@@ -23,18 +23,19 @@ from panoptic_comp.fusion.calibration.ensemble_weights import fit_weights, sampl
 from panoptic_comp.fusion.calibration.samples import FOLDS, Samples
 from panoptic_comp.fusion.calibration.search import Search
 from panoptic_comp.fusion.calibration_file import VERSION_KEY, Calibration
-from panoptic_comp.fusion.pasted_masks import paste_evidence
+from panoptic_comp.fusion.pasted_masks import PastedMasks, paste_evidence
 from panoptic_comp.inference.ensemble import PanopticEnsemble
 from panoptic_comp.inference.models import Segmenter, load_model
 from panoptic_comp.inference.result_files import ResultFiles
 from panoptic_comp.modeling.meta_arch.merger_config import (
+    build_merger,
     calibration_of,
     has_panoptic_head,
     merge_limits,
 )
 from panoptic_comp.report.class_matrices import write_class_matrices
 from panoptic_comp.report.table import format_trials
-from panoptic_comp.structures import Categories
+from panoptic_comp.structures import Categories, Evidence
 
 
 def labelled_images(source: Source, limit: int, categories: Categories | None = None) -> Dataset:
@@ -53,14 +54,8 @@ def labelled_images(source: Source, limit: int, categories: Categories | None = 
 
 def model_samples(cfg: CfgNode, dataset: Dataset) -> Samples:
     """Runs the model once over the images; an ensemble twice, first for its semantic weights."""
-    categories, occlusion = categories_of(cfg), cfg.PANOPTIC_COMP.OCCLUSION
-    model = load_model(cfg)
-    samples = Samples(categories, occlusion.HEADS, occlusion.MIN_OVERLAP, **merge_limits(cfg))
-    paste_all = partial(
-        paste_evidence,
-        thresholds=[0.0] * categories.num_things,
-        with_confidence=categories.num_stuff > 0,
-    )
+    categories, model, samples = categories_of(cfg), load_model(cfg), _empty_samples(cfg)
+    paste_all = partial(_paste_all, categories)
     mapper = PanopticMapper(cfg, is_train=False)
     weights = []
     if isinstance(model, PanopticEnsemble) and len(model.stuff_runs) > 1 and categories.num_stuff:
@@ -77,6 +72,16 @@ def model_samples(cfg: CfgNode, dataset: Dataset) -> Samples:
             ((evidence, own),) = Segmenter(model)([mapper(record)])
         samples.add(record, paste_all(evidence), own, weighted)
     return samples
+
+
+def _empty_samples(cfg: CfgNode) -> Samples:
+    occlusion = cfg.PANOPTIC_COMP.OCCLUSION
+    return Samples(categories_of(cfg), occlusion.HEADS, occlusion.MIN_OVERLAP, **merge_limits(cfg))
+
+
+def _paste_all(categories: Categories, evidence: Evidence) -> PastedMasks:
+    thresholds = [0.0] * categories.num_things
+    return paste_evidence(evidence, thresholds=thresholds, with_confidence=categories.num_stuff > 0)
 
 
 def _semantic_weights(
@@ -108,10 +113,24 @@ def result_samples(
 
 def calibrate_model(cfg: CfgNode, dataset: Dataset, out: Path) -> str:
     """Write the calibration and its picture. Returns the lines for the user."""
-    given = calibration_of(cfg)
+    return _search(model_samples(cfg, dataset), _start(cfg), out, has_panoptic_head(cfg))
+
+
+def calibrate_evidence(
+    cfg: CfgNode, predicted: Iterable[tuple[Record, Evidence]], out: Path, with_picture: bool = True
+) -> str:
+    """As `calibrate_model`, from what the config's model has already made of the images."""
+    samples, merger = _empty_samples(cfg), build_merger(cfg)
+    for record, evidence in predicted:
+        samples.add(record, _paste_all(samples.categories, evidence), merger(evidence))
+    return _search(samples, _start(cfg), out, has_panoptic_head(cfg), with_picture)
+
+
+def _start(cfg: CfgNode) -> Calibration:
+    categories, given = categories_of(cfg), calibration_of(cfg)
+    things = categories.names[: categories.num_things]
     order = cfg.PANOPTIC_COMP.FUSION.ORDER or Calibration.order
-    start = Calibration(_things(dataset), order, given.score_threshold)
-    return _search(model_samples(cfg, dataset), start, out, has_panoptic_head(cfg))
+    return Calibration(things, order, given.score_threshold)
 
 
 def calibrate_results(
@@ -135,7 +154,13 @@ def _things(dataset: Dataset) -> Sequence[str]:
     return dataset.categories.names[: dataset.categories.num_things]
 
 
-def _search(samples: Samples, start: Calibration, out: Path, has_head: bool = False) -> str:
+def _search(
+    samples: Samples,
+    start: Calibration,
+    out: Path,
+    has_head: bool = False,
+    with_picture: bool = True,
+) -> str:
     search = Search(samples, start)
     calibration = search.run(has_head)
     trials: list[dict[str, Any]] = [
@@ -147,7 +172,8 @@ def _search(samples: Samples, start: Calibration, out: Path, has_head: bool = Fa
         for trial in search.trials
     ]
     write_json(out, {**calibration.to_json(), "images": len(samples), "held_out": trials}, indent=1)
-    write_class_matrices(out.with_suffix(".png"), calibration.things, calibration.priors)
+    if with_picture:
+        write_class_matrices(out.with_suffix(".png"), calibration.things, calibration.priors)
     lines = [_about_pairs(samples), format_trials(trials)]
     if calibration.keeps_panoptic_head:
         lines.append("The file keeps the panoptic head, unless PANOPTIC_COMP.FUSION.ORDER is set.")

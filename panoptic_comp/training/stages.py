@@ -40,6 +40,7 @@ from panoptic_comp.runs.folder import CONFIG, check_safe_to_train, last_checkpoi
 from panoptic_comp.runs.training_images import note_training_images
 from panoptic_comp.training.baseline import baseline_config, baseline_folder, needs_baseline_run
 from panoptic_comp.training.evaluate import evaluate_model
+from panoptic_comp.training.own_data.trainer import FineTuner
 from panoptic_comp.training.solver import check_solver, scale_to_processes
 from panoptic_comp.training.trainer import Trainer
 
@@ -50,7 +51,7 @@ def train(
     source: str | Path,
     overrides: Sequence[Any] = (),
     resume: bool = False,
-    trainer_class: type[Trainer] = Trainer,
+    trainer_class: type[Trainer] | None = None,
 ) -> Trainer:
     """Train the baseline if one is needed, fit the mixture if there is one, train, and evaluate."""
     cfg = training_config(source, overrides, resume)
@@ -58,10 +59,12 @@ def train(
     configure_datasets(cfg)
     set_up(cfg)
     check_data(cfg)
-    solver = cfg.SOLVER
+    solver, own_data = cfg.SOLVER, cfg.PANOPTIC_COMP.FINE_TUNING
+    trainer_class = trainer_class or (FineTuner if own_data.ENABLED else Trainer)
     logger.info(
-        "%d steps of %d images, at a base rate of %g.",
-        *(solver.MAX_ITER, solver.IMS_PER_BATCH, solver.BASE_LR),
+        "%s of %d images, at a base rate of %g.",
+        "Steps" if own_data.ENABLED and own_data.MINUTES else f"{solver.MAX_ITER} steps",
+        *(solver.IMS_PER_BATCH, solver.BASE_LR),
     )
     torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
     if not cfg.DATASETS.TEST:

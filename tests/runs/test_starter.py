@@ -68,17 +68,16 @@ def test_default_predictor_finds_people_with_it(backbone, real_data):
     assert pairwise_iou(truth, people[people.scores > 0.5].pred_boxes).max() > 0.7
 
 
-def test_fine_tuning_keeps_all_but_the_class_layers(backbone, labels, tmp_path):
+def test_fine_tuning_keeps_what_was_learnt_of_known_classes(backbone, labels, tmp_path):
     small = ["SOLVER.MAX_ITER", 1, "SOLVER.BASE_LR", 0.0, "INPUT.MIN_SIZE_TRAIN", (64,)]
     overrides = [*data_overrides(labels, ["TRAIN"]), *small, "OUTPUT_DIR", tmp_path / "run"]
     tuned = train("cpu/photos.yaml", overrides).network.cpu().state_dict()
-    anew = {
-        key.rpartition(".")[0]
-        for key, value in load_file(LAYERS).items()
-        if not torch.equal(value.float(), tuned[key])
-    }
-    heads = "roi_heads.box_head"
-    assert anew == {f"{heads}.dense.4", f"{heads}.vote.2", "sem_seg_head.classifier"}
+    # In COCO's order, person and car are 0 and 2, sky and road 119 and 100; 80 is no object.
+    rows = dict.fromkeys(["roi_heads.box_head.dense.4", "roi_heads.box_head.vote.2"], (0, 2, 80))
+    rows["sem_seg_head.classifier"] = 0, 2, 119, 100
+    for key, value in load_file(LAYERS).items():
+        kept = rows.get(key.rpartition(".")[0], range(len(value)))
+        assert torch.equal(tuned[key], value[list(kept)].float()), key
 
 
 def test_training_the_starter_itself_names_the_config_to_use():

@@ -142,7 +142,7 @@ def test_fine_tuning_to_other_classes_resets_their_layers_and_says_so(run, tmp_p
     out = tmp_path / "run"
     train("cpu/demo.yaml", tiny_overrides(write_dataset(tmp_path, classes=classes), out, *start))
     reset = "roi_heads.classifier.mixture, roi_heads.classifier.dense.0, "
-    reset += "roi_heads.classifier.dense.4, sem_seg_head.classifier"
+    reset += "roi_heads.classifier.dense.4"
     assert f"Layers that start anew: {reset}." in (out / "log.txt").read_text()
     assert not weights_of(out / "model_start.pth")[MEANS].equal(weights_of(start[1])[MEANS])
 

@@ -1,0 +1,1 @@
+"""`panoptic-comp train --data`: from one set of labels to a calibrated and scored model."""
