@@ -28,7 +28,7 @@ _BATCH_SIZE = 16
 # A segment that covers less than this share of a thing is not said to hide it.
 _THING_SLIVER, _STUFF_SLIVER = 0.003, 0.03
 # Visible labels cannot teach that these kinds of stuff are always behind things.
-_BACKDROP = re.compile(r"\b(sky|ceiling|floor|road|pavement|sidewalk|playingfield)\b", re.I)
+_BACKDROPS = {"sky", "ceiling", "floor", "road", "pavement", "sidewalk", "playingfield"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Completer:
         crops = Crops(panoptic, categories, class_codes(categories, self.class_names))
         beliefs = self._beliefs(crops, panoptic)
         names = (categories.names[segment.category] for segment in panoptic.segments)
-        can_hide = crops.is_thing | [True, *(not _BACKDROP.search(name) for name in names)]
+        can_hide = crops.is_thing | [True, *(not _is_backdrop(name) for name in names)]
         return {
             segment.id: _complete(place, panoptic, crops, beliefs, can_hide)
             for place, segment in enumerate(panoptic.segments, 1)
@@ -84,6 +84,11 @@ class Completer:
                 if (planes[ROLE] == SUBJECT).any():
                     beliefs[place] = _read(planes, *output)
         return beliefs
+
+
+def _is_backdrop(name: str) -> bool:
+    """Whether the name's first word says so, as in COCO's "sky-other-merged"."""
+    return re.split(r"[\s_-]", name.casefold())[0] in _BACKDROPS
 
 
 def _read(planes: np.ndarray, hidden: np.ndarray, in_front: np.ndarray) -> _Belief:

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from panoptic_comp.structures import Categories, Panoptic
 from panoptic_comp.structures.categories import class_key
@@ -51,7 +50,7 @@ class Crops:
 
     def __init__(self, panoptic: Panoptic, categories: Categories, codes: np.ndarray) -> None:
         self.places = panoptic.positions(panoptic.ids)
-        self.boxes = dict(enumerate(ndimage.find_objects(self.places), 1))
+        self.boxes = dict(enumerate(panoptic.boxes().astype(int).reshape(-1, 2, 2), 1))
         classes = panoptic.classes()
         self.is_thing = np.append(False, classes < categories.num_things)
         self.codes = np.append(UNKNOWN_CLASS, codes[classes])
@@ -80,8 +79,7 @@ class Crops:
             A mask of a part of the image that also holds the subject, and its left and top.
         """
         corner, cell = self._grid(place)
-        rows, columns = self.boxes[place]
-        low, high = np.array([columns.start, rows.start]), np.array([columns.stop, rows.stop])
+        low, high = self.boxes[place]
         x, y, width, height = cv2.boundingRect((values > level).view(np.uint8))
         if width:
             low = np.minimum(low, corner + cell * (x - 1, y - 1)).clip(0).astype(int)
@@ -94,7 +92,6 @@ class Crops:
 
     def _grid(self, place: int) -> tuple[np.ndarray, np.ndarray]:
         """The crop's top left corner and the size of a cell, as (x, y) in pixels."""
-        rows, columns = self.boxes[place]
-        size = np.array(crop_size(columns.stop - columns.start, rows.stop - rows.start))
-        centre = np.array([columns.start + columns.stop, rows.start + rows.stop]) / 2
-        return centre - size / 2, size / SIDE
+        low, high = self.boxes[place]
+        size = np.array(crop_size(*(high - low)))
+        return (low + high - size) / 2, size / SIDE

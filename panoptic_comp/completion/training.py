@@ -99,7 +99,7 @@ def fit(
     device = network.position.device.type
     network.train(not keep_statistics).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.AdamW(
-        network.parameters(), betas=(0.9, 0.98), weight_decay=0.02, fused=True
+        network.parameters(), betas=(0.9, 0.98), weight_decay=0.02, fused=device == "cuda"
     )
     bar_format = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
     with tqdm(desc="Learning to complete", total=1, bar_format=bar_format) as bar:
