@@ -1,6 +1,5 @@
 """The folder that `predict`, `fuse` and `complete` write, and keeping users' files safe."""
 
-import json
 import logging
 import signal
 import sys
@@ -11,13 +10,14 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
 from itertools import chain, count
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 from PIL import Image
 
 from panoptic_comp.data.panoptic_writer import PanopticWriter
 from panoptic_comp.errors import UserError, full_disk
-from panoptic_comp.files import read_json, replacing
+from panoptic_comp.files import replacing
+from panoptic_comp.inference.result_entries import Entry, EntryStore
 from panoptic_comp.structures import Categories, Panoptic
 from panoptic_comp.structures.amodal import Amodal
 
@@ -28,22 +28,6 @@ _MARKER = ".panoptic-comp"
 _LABELS, _MAPS, _OVERLAYS = _OUTPUTS = ("panoptic.json", "panoptic", "overlays")
 # A run that is killed outright loses the entries of at most this many seconds.
 _SAVE_PERIOD = 60
-
-
-class _Entry(NamedTuple):
-    """One image of panoptic.json. It is held as text, which a long video makes worthwhile."""
-
-    name: str
-    stem: str  # of its PNG and its overlay
-    video: str | None
-    image: str
-    annotation: str
-
-    @classmethod
-    def of(cls, image: Mapping[str, Any], annotation: Mapping[str, Any]) -> "_Entry":
-        stem = annotation["file_name"].removesuffix(".png")
-        texts = json.dumps(image), json.dumps(annotation, allow_nan=False)
-        return cls(image["file_name"], stem, image.get("video"), *texts)
 
 
 class OutputFolder:
@@ -71,13 +55,15 @@ class OutputFolder:
         self._names = {str(id_): name for id_, name in names.items()}
         self._videos = set(videos)
         self._lock = threading.Lock()
+        self._store = EntryStore(out / _LABELS, categories)
         self._cleanup = ExitStack()
+        self._cleanup.callback(self._store.close)
         self._saved_at = time.monotonic()
         self._version: tuple[int, int] | None = None
         # Entries by image id: of earlier runs, of those that this run replaces, and of this run.
-        self._kept: dict[str, _Entry] = {}
-        self._outgoing: dict[str, _Entry] = {}
-        self._added: dict[str, _Entry] = {}
+        self._kept: dict[str, Entry] = {}
+        self._outgoing: dict[str, Entry] = {}
+        self._added: dict[str, Entry] = {}
         self._stems: dict[str, str] = {}
 
     def __enter__(self) -> "OutputFolder":
@@ -117,7 +103,7 @@ class OutputFolder:
             self._outgoing |= {key: replaced} if replaced else {}  # Its PNG is unchanged.
             raise
         self._overlay(stem).unlink(missing_ok=True)
-        self._record(key, _Entry.of(*entries))
+        self._record(key, *entries)
         if overlay:
             with replacing(self._overlay(stem)) as scratch:
                 overlay.save(scratch, "JPEG", quality=92)
@@ -136,11 +122,11 @@ class OutputFolder:
     ) -> None:
         name = f"{video}/{frame:06}"
         image, annotation = self._writer.write(name, f"{name}.png", panoptic, amodal=amodal)
-        self._record(name, _Entry.of({**image, "video": video, "frame": frame}, annotation))
+        self._record(name, {**image, "video": video, "frame": frame}, annotation)
 
-    def _record(self, key: str, entry: _Entry) -> None:
+    def _record(self, key: str, image: dict[str, Any], annotation: dict[str, Any]) -> None:
         with self._lock:
-            self._added[key] = entry
+            self._added[key] = self._store.add(image, annotation)
             if time.monotonic() > self._saved_at + _SAVE_PERIOD:
                 self._save()
 
@@ -150,7 +136,7 @@ class OutputFolder:
             return
         self._version, self._kept = version, {}
         key_of_name = {name: key for key, name in self._names.items()}
-        for key, entry in _read_entries(self._writer.labels, self._writer.categories).items():
+        for key, entry in self._store.read().items():
             if self._names.get(key, entry.name) != entry.name:
                 raise UserError(
                     f"{self._writer.labels} holds results for other images: its image {key} is "
@@ -170,11 +156,7 @@ class OutputFolder:
         entries = {**self._outgoing, **self._added} if is_last else self._added
         # Threads finish in any order. Images keep the order given, and frames follow them.
         keys = sorted(entries, key=lambda key: (order.get(key, len(order)), key))
-        _write_entries(
-            self._writer.labels,
-            [*self._kept.values(), *(entries[key] for key in keys)],
-            self._writer.categories,
-        )
+        self._store.write([*self._kept.values(), *(entries[key] for key in keys)])
         self._version, self._saved_at = self._file_version(), time.monotonic()
 
     def _save_what_fits(self) -> OSError | None:
@@ -195,7 +177,7 @@ class OutputFolder:
                 for _ in range(1 + len(self._added) // 20):
                     self._delete(self._added.popitem()[1])
 
-    def _delete(self, entry: _Entry) -> None:
+    def _delete(self, entry: Entry) -> None:
         (self.out / _MAPS / f"{entry.stem}.png").unlink(missing_ok=True)
         self._overlay(entry.stem).unlink(missing_ok=True)
 
@@ -231,45 +213,8 @@ def _claim(out: Path) -> None:
     (out / _MARKER).touch()
 
 
-def _read_entries(labels: Path, categories: Categories) -> dict[str, _Entry]:
-    try:
-        content = read_json(labels)
-        earlier = Categories.from_coco(content["categories"])
-        images = {str(image["id"]): image for image in content["images"]}
-        entries = {
-            str(annotation["image_id"]): _Entry.of(images[str(annotation["image_id"])], annotation)
-            for annotation in content["annotations"]
-        }
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise UserError(
-            f"Cannot add to {labels}, which was changed after it was written. Choose another --out."
-        ) from error
-    if _classes(earlier) != _classes(categories):
-        raise UserError(
-            f"{labels} holds results in other classes ({', '.join(earlier.names[:4])}, ...). "
-            "Choose another --out, or remove that folder."
-        )
-    return entries
-
-
-def _classes(categories: Categories) -> set[tuple[int, str, int]]:
-    return {(entry["id"], entry["name"], entry["isthing"]) for entry in categories.to_coco()}
-
-
-def _write_entries(labels: Path, entries: list[_Entry], categories: Categories) -> None:
-    if not entries:
-        labels.unlink(missing_ok=True)
-        return
-    with replacing(labels) as scratch, scratch.open("w", encoding="utf-8") as file:
-        file.write('{"info": {}, "images": [\n')
-        file.writelines(",\n" * bool(n) + entry.image for n, entry in enumerate(entries))
-        file.write('\n], "annotations": [\n')
-        file.writelines(",\n" * bool(n) + entry.annotation for n, entry in enumerate(entries))
-        file.write(f'\n], "categories": {json.dumps(categories.to_coco())}}}\n')
-
-
 def _choose_stems(
-    names: Mapping[str, str], kept: Iterable[_Entry], outgoing: Mapping[str, _Entry]
+    names: Mapping[str, str], kept: Iterable[Entry], outgoing: Mapping[str, Entry]
 ) -> dict[str, str]:
     """Each image's own path for its PNG and overlay: its name, without the suffix if it can be.
 

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 _GRID = 128
 _BACKGROUND_OPACITY = 165
 # A long caption may cover this share of its segment, or its part of this share of the picture.
-_SEGMENT_SHARE, _PICTURE_SHARE = 0.25, 0.06
+_SEGMENT_SHARE, _PICTURE_SHARE = 0.25, 0.1
 
 
 @cache
