@@ -66,10 +66,10 @@ class ThingStuffNames:
 
 def compact_entry(entry: dict[str, Any]) -> dict[str, Any]:
     """A JSON object as it is parsed. As Python floats, COCO's polygons would take 1.5 GB more."""
-    if "category_id" not in entry:
+    if "segmentation" not in entry:
         return entry
     try:
-        if isinstance(outline := entry.get("segmentation"), list):
+        if isinstance(outline := entry["segmentation"], list):
             entry["segmentation"] = [array("d", polygon) for polygon in outline]
         if "bbox" in entry:
             entry["bbox"] = array("d", entry["bbox"])

@@ -31,7 +31,7 @@ def open_image(path: str | Path) -> Iterator[Image.Image]:
     """
     too_large = f"{path} has more than {MAX_MEGAPIXELS} megapixels. Scale it down, or cut it up."
     try:
-        with Image.open(_embedded_photo(Path(path)) or path) as image:
+        with Image.open(_embedded_photo(path) or path) as image:
             if image.width * image.height > MAX_MEGAPIXELS * 1e6:
                 raise UserError(too_large)
             yield image
@@ -46,8 +46,8 @@ def open_image(path: str | Path) -> Iterator[Image.Image]:
         ) from error
 
 
-def _embedded_photo(path: Path) -> io.BytesIO | None:
-    content = read_json(path) if path.suffix.lower() == ".json" else None
+def _embedded_photo(path: str | Path) -> io.BytesIO | None:
+    content = read_json(Path(path)) if str(path).lower().endswith(".json") else None
     data = content.get("imageData") if isinstance(content, dict) else None
     return io.BytesIO(base64.b64decode(data)) if isinstance(data, str) else None
 
@@ -174,6 +174,6 @@ def ids_to_colors(ids: np.ndarray) -> np.ndarray:
 
 
 def distinct_ids(ids: np.ndarray) -> list[int]:
-    # Every id starts a run, and there are far fewer runs to sort than pixels.
+    # Every id ends a run, and there are far fewer runs to sort than pixels.
     flat = ids.ravel()
-    return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])).tolist()
+    return sorted({int(flat[-1]), *np.unique(flat[np.flatnonzero(flat[1:] != flat[:-1])]).tolist()})

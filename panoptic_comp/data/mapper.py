@@ -15,6 +15,7 @@ from detectron2.structures import Boxes, Instances
 from panoptic_comp.config.data import trains_on_uncut_masks
 from panoptic_comp.config.model import merges_things, resizes_by_itself
 from panoptic_comp.data.copy_paste import CopyPaste, Donors, TrainingImage
+from panoptic_comp.data.cores import keep_freed_memory
 from panoptic_comp.data.dataset import BULKY_KEYS, Record
 from panoptic_comp.data.id_maps import row_runs, tight_boxes
 from panoptic_comp.data.images import colors_to_ids, ids_to_colors
@@ -107,6 +108,7 @@ class PanopticMapper:
         }
 
     def __call__(self, record: Record) -> dict[str, Any]:
+        keep_freed_memory()
         image, transform = self.prepare(read_labelled_photo(record))
         # A test image keeps its labels, which the scores need.
         left_out = BULKY_KEYS if self.is_train else ("annotations",)

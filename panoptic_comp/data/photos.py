@@ -49,7 +49,9 @@ class FileFinder:
 
     def path(self, folder: Path, name: str) -> str:
         """A missing file keeps its name, for the message of whoever opens it."""
-        return str(self.find(folder, name) or folder / name)
+        # Path objects would take most of the time that reading a large dataset takes.
+        path = os.path.join(folder, name)  # noqa: PTH118
+        return path if os.path.exists(path) else str(self.find(folder, name) or path)  # noqa: PTH110
 
     def _listing(self, folder: Path) -> dict[str, str]:
         if folder not in self._listings:
@@ -67,7 +69,7 @@ def locate_photos(
 
     The label PNGs in `masks` can have the photographs' names, so that folder is never chosen.
     """
-    finder, paths = FileFinder(), [PurePosixPath(name).parts for name in names]
+    finder, paths = FileFinder(), [name.removeprefix("./").split("/") for name in names]
     sample = paths[:: max(1, len(paths) // _TRIED)]
     # Leading folders that all the names share may belong to the exporting tool's own layout.
     shared = len(os.path.commonprefix([parts[:-1] for parts in paths]))
@@ -78,13 +80,13 @@ def locate_photos(
         if folder.is_dir() and (images or not (masks and folder.samefile(masks)))
     ]
     hits = [
-        sum(bool(finder.find(folder, str(PurePosixPath(*parts[skipped:])))) for parts in sample)
+        sum(bool(finder.find(folder, "/".join(parts[skipped:]))) for parts in sample)
         for folder, skipped in places
     ]
     if not any(hits):
-        return images, [str((images or Path()) / name) for name in names]
+        return images, [os.path.join(images or "", name) for name in names]  # noqa: PTH118
     folder, skipped = places[hits.index(max(hits))]
-    return folder, [finder.path(folder, str(PurePosixPath(*parts[skipped:]))) for parts in paths]
+    return folder, [finder.path(folder, "/".join(parts[skipped:])) for parts in paths]
 
 
 def _usual_folders(labels: Path) -> Iterator[Path]:

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
-from panoptic_comp.data.id_maps import tight_boxes
 from panoptic_comp.evaluation.matching import Matching, match
 from panoptic_comp.evaluation.occlusion import FOUND, describe_things, groups
 from panoptic_comp.evaluation.quality import count_image
@@ -52,7 +50,7 @@ def _false_things(
     indices = [i for i in matching.false_positives if prediction.segments[i].category < num_things]
     rows = []
     if indices:
-        boxes = tight_boxes(prediction.positions(prediction.ids), len(prediction.segments))
+        boxes = prediction.boxes()
         on_things = matching.overlaps[1:][truth.classes() < num_things].sum(0)
         shares = on_things[1:] / matching.overlaps[:, 1:].sum(0)
         for index in indices:
@@ -93,9 +91,8 @@ class DatasetScores:
 
     def counts(self, weights: np.ndarray) -> np.ndarray:
         """The sum of `count_image` over the images."""
-        cells = self._classes, np.arange(len(self._classes))
-        shape = len(self.categories), len(self._classes)
-        return sparse.coo_array((weights[self._image_of_counts], cells), shape) @ self._counts
+        weighted = (weights[self._image_of_counts, None] * self._counts).T
+        return np.stack([np.bincount(self._classes, c, len(self.categories)) for c in weighted], 1)
 
     def false_positives(self, weights: np.ndarray) -> int:
         return int(weights[self.image_of_false_thing].sum())

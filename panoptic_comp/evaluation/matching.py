@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from panoptic_comp.structures import Panoptic
+from panoptic_comp.structures import VOID, Panoptic
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,17 @@ def match(truth: Panoptic, prediction: Panoptic, absent: int = 0) -> Matching:
 def _count_overlaps(truth: Panoptic, prediction: Panoptic) -> np.ndarray:
     """Counts runs of equal pixels, of which there are far fewer than pixels."""
     true, predicted = truth.ids.ravel(), prediction.ids.ravel()
-    changes = (true[1:] != true[:-1]) | (predicted[1:] != predicted[:-1])
-    starts = np.append(0, np.flatnonzero(changes) + 1)
-    overlaps = np.zeros((len(truth.segments) + 1, len(prediction.segments) + 1), dtype=np.int64)
-    cells = truth.positions(true[starts]), prediction.positions(predicted[starts])
-    np.add.at(overlaps, cells, np.diff(starts, append=len(true)))
-    return overlaps
+    changes = true[1:] != true[:-1]
+    changes |= predicted[1:] != predicted[:-1]
+    edges = np.concatenate([[-1], np.flatnonzero(changes), [len(true) - 1]])
+    lasts, shape = edges[1:], (len(truth.segments) + 1, len(prediction.segments) + 1)
+    cells = _places(truth, true[lasts]) * shape[1] + _places(prediction, predicted[lasts])
+    overlaps = np.bincount(cells, lasts - edges[:-1], shape[0] * shape[1])
+    return overlaps.astype(np.int64).reshape(shape)
+
+
+def _places(panoptic: Panoptic, ids: np.ndarray) -> np.ndarray:
+    """As `Panoptic.positions`, for ids that form no runs."""
+    known = np.array([VOID, *(segment.id for segment in panoptic.segments)], dtype=np.int32)
+    order = known.argsort()
+    return order[known[order].searchsorted(ids)]

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from panoptic_comp.data.id_maps import tight_boxes
 from panoptic_comp.evaluation.matching import Matching
 from panoptic_comp.structures import Panoptic
 
@@ -80,21 +79,21 @@ def _surroundings(
     is_thing = classes < num_things
     if not is_thing.any():
         return
-    positions = truth.positions(truth.ids)
-    for index, (x0, y0, x1, y1) in enumerate(tight_boxes(positions, len(classes))):
-        if not is_thing[index] or truth.segments[index].is_crowd:
+    for index, (x0, y0, x1, y1) in enumerate(truth.boxes().tolist()):
+        segment = truth.segments[index]
+        if not is_thing[index] or segment.is_crowd:
             continue
-        box = positions[y0:y1, x0:x1]
-        others = np.bincount(box.ravel(), minlength=len(classes) + 1)[1:] * is_thing
+        box = truth.ids[y0:y1, x0:x1]
+        others = Panoptic(box, truth.segments).areas() * is_thing
         others[index] = 0
         is_same = classes[others >= _MIN_NEIGHBOUR * box.size] == classes[index]
         covered = others.sum() / box.size
-        yield index, (bool(is_same.any()), not is_same.all(), covered, _is_split(box == index + 1))
+        yield index, (bool(is_same.any()), not is_same.all(), covered, _is_split(box == segment.id))
 
 
 def _is_split(mask: np.ndarray) -> bool:
     count, pieces = cv2.connectedComponents(mask.view(np.uint8), connectivity=8)
-    if count <= 2:  # the background, and one piece
+    if count <= 2:  # One label is the background's.
         return False
     areas = np.bincount(pieces.ravel().astype(np.intp))[1:]
     return bool((areas >= _MIN_PIECE * areas.sum()).sum() > 1)

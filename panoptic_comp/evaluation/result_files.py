@@ -12,7 +12,7 @@ import cv2
 from tqdm import tqdm
 
 from panoptic_comp.data.class_matching import mapped, with_joined_classes
-from panoptic_comp.data.cores import usable_cores
+from panoptic_comp.data.cores import keep_freed_memory, usable_cores
 from panoptic_comp.data.dataset import Dataset, Record
 from panoptic_comp.data.formats import LabelPath
 from panoptic_comp.data.formats.coco_panoptic import own_categories, read_predictions
@@ -82,6 +82,7 @@ def _score_predictions(truth: Dataset, predicted: list[Record], path: Path) -> S
 
 
 def _score(categories: Categories, has_scores: bool, is_amodal: bool, pairs: Pairs) -> ScoredImages:
+    keep_freed_memory()
     scorer = Scorer(Dataset(categories, []))
     for record, partner in pairs:
         prediction = read_panoptic(partner)

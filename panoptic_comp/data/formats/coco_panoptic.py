@@ -199,14 +199,18 @@ def _annotations(
 def _segment(entry: Entry, categories: Categories, where: str) -> dict[str, Any]:
     """Areas and boxes are left behind: they go stale, so they are measured on the pixels."""
     index = class_index(entry, categories, where, implicit=True)
-    return {
+    segment: dict[str, Any] = {
         "id": int(entry["id"]),
         "category_id": index,
         "isthing": categories.is_thing(index),
         "iscrowd": is_crowd(entry),
-        **({} if entry.get("score") is None else {"score": float(entry["score"])}),
-        **{key: entry[key] for key in ("amodal_mask", "hidden_by") if key in entry},
     }
+    if entry.get("score") is not None:
+        segment["score"] = float(entry["score"])
+    for key in ("amodal_mask", "hidden_by"):
+        if key in entry:
+            segment[key] = entry[key]
+    return segment
 
 
 def _check_stuff_is_whole(record: Record, categories: Categories, path: Path) -> None:
