@@ -23,12 +23,17 @@ class Registered:
     """A dataset's files, which are parsed once however often training asks for them."""
 
     source: Source
-    dataset: Dataset
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        dataset = self.source.read()
+        require_photos(dataset, self.source)
+        return dataset
 
     @cached_property
     def instances_file(self) -> Dataset | None:
         path = self.source.instances
-        return path and read_instances_file(path, self.dataset.categories, self.source.iscrowd)
+        return path and read_instances_file(path, self.source.iscrowd)
 
     def __deepcopy__(self, memo: object) -> "Registered":
         """Detectron2's tools copy a dataset's metadata, and must not copy its records with it."""
@@ -69,13 +74,15 @@ def absolute(path: str | Path) -> Path:
     return Path(path).expanduser().absolute()
 
 
-def register_source(name: str, source: Source) -> None:
+def register_source(name: str, source: Source, needs_instances: bool = False) -> None:
     for path in (source.labels, source.images, source.instances):
         if path and not path.exists():
             raise UserError(f"{path} does not exist. Check the paths of the dataset.")
-    dataset = source.read()
-    require_photos(dataset, source)
-    register_read(name, Registered(source, dataset))
+    files = Registered(source)
+    if needs_instances:
+        # Parsing it takes the most memory, so it goes first, while little else is held.
+        _ = files.instances_file
+    register_read(name, files)
 
 
 def register_read(name: str, files: Registered, merged_things: bool = False) -> None:
@@ -123,7 +130,7 @@ def find_dataset(name: str) -> tuple[Source, Categories]:
     return files.source, files.dataset.categories
 
 
-def find_registered(name: str) -> Registered:
+def find_registered(name: str, needs_instances: bool = False) -> Registered:
     """A dataset that `register_dataset` was given, or a built-in one, which it registers."""
     if not is_ours(name):
         builtin = builtin_files()
@@ -134,7 +141,7 @@ def find_registered(name: str) -> Registered:
                 f"TEST), or use one of: {', '.join(builtin)}."
             )
         try:
-            register_dataset(name, *builtin[name])
+            register_source(name, builtin[name], needs_instances)
         except UserError as error:
             raise UserError(
                 f'{error}\nThe config asks for "{name}", which is looked for under '
@@ -144,31 +151,30 @@ def find_registered(name: str) -> Registered:
     return MetadataCatalog.get(name).panoptic_comp
 
 
-def builtin_files() -> dict[str, tuple[Any, ...]]:
-    """The arguments of `register_dataset`, by name."""
-    root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
+def builtin_files() -> dict[str, Source]:
+    """By name."""
+    root = absolute(os.environ.get("DETECTRON2_DATASETS", "datasets"))
     coco, cityscapes, scenes = root / "coco", root / "cityscapes", root / "scenes"
-    files: dict[str, tuple[Any, ...]] = {}
+    files = {}
     for split in ("train", "val"):
-        instances = coco / f"annotations/instances_{split}2017.json"
-        files[f"panoptic_comp_coco_{split}"] = (
+        files[f"panoptic_comp_coco_{split}"] = Source(
             coco / f"annotations/panoptic_{split}2017.json",
             coco / f"{split}2017",
-            None,
-            instances if instances.exists() else None,
+            instances=_if_there(coco / f"annotations/instances_{split}2017.json"),
         )
-        files[f"panoptic_comp_cityscapes_{split}"] = (
-            cityscapes / "gtFine" / split,
-            cityscapes / "leftImg8bit" / split,
+        files[f"panoptic_comp_cityscapes_{split}"] = Source(
+            cityscapes / "gtFine" / split, cityscapes / "leftImg8bit" / split
         )
-        instances = scenes / f"instances_{split}.json"
-        files[f"panoptic_comp_scenes_{split}"] = (
+        files[f"panoptic_comp_scenes_{split}"] = Source(
             scenes / f"{split}.json",
             scenes / "images",
-            None,
-            instances if instances.exists() else None,
+            instances=_if_there(scenes / f"instances_{split}.json"),
         )
     return files
+
+
+def _if_there(path: Path) -> Path | None:
+    return path if path.exists() else None
 
 
 def _dataset_dicts(dataset: Dataset) -> list[Record]:

@@ -4,21 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from panoptic_comp.data.class_matching import used_classes
-from panoptic_comp.data.coco_json import ThingStuffNames
 from panoptic_comp.data.dataset import Dataset, Record
 from panoptic_comp.data.labels import Source, has_uncut_masks
 from panoptic_comp.data.pairing import pair_images
 from panoptic_comp.data.shapes import background_of
 from panoptic_comp.errors import UserError
-from panoptic_comp.structures import Categories
 
 _FIX = "Give the instances file of the same dataset."
 
 
-def read_instances_file(path: Path, categories: Categories, iscrowd: str = "") -> Dataset:
-    """Its things are those of `categories`."""
-    things = categories.names[: categories.num_things]
-    file = Source(path, kinds=ThingStuffNames(things, model=categories), iscrowd=iscrowd).read()
+def read_instances_file(path: Path, iscrowd: str = "") -> Dataset:
+    file = Source(path, iscrowd=iscrowd).read()
     if not has_uncut_masks(file.records[0]):
         raise UserError(f"{path} has only visible masks. {_FIX}")
     return file
@@ -30,7 +26,7 @@ def with_uncut_masks(truth: Dataset, path: Path, file: Dataset | None = None) ->
     Args:
         file: the `read_instances_file` of `path`, if it has been read.
     """
-    file = file or read_instances_file(path, truth.categories)
+    file = file or read_instances_file(path)
     class_map = file.categories.indices_in(truth.categories)
     own = truth.categories.names[: truth.categories.num_things]
     lacking = [name for index, name in enumerate(own) if index not in class_map]

@@ -57,7 +57,7 @@ def score_files(
         labels, results, list(map(str, paths)), str(source.labels)
     )
     if source.instances:
-        file = read_instances_file(source.instances, labels.categories, source.iscrowd)
+        file = read_instances_file(source.instances, source.iscrowd)
         truth = with_uncut_masks(truth, source.instances, file)
     return [
         _score_predictions(truth, mapped(predicted, truth.categories, class_map).records, path)

@@ -34,7 +34,6 @@ from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.data.shared_records import SharedRecords
 from panoptic_comp.errors import UserError
 from panoptic_comp.evaluation.scorer import Scorer
-from panoptic_comp.files import read_json
 from panoptic_comp.structures import Categories
 
 logger = logging.getLogger(__name__)
@@ -77,10 +76,11 @@ def register_split(cfg: CfgNode, split: str, model: Categories | None = None) ->
     files = cfg.PANOPTIC_COMP.DATA[split]
     names = [name.removesuffix(_MERGED_THINGS) for name in cfg.DATASETS[split]]
     model = (model or categories_of(cfg) or None) if split == "TEST" else None
+    needs_instances = split == "TRAIN" and trains_on_uncut_masks(cfg)
     if files.LABELS:
         source = _own_source(cfg, split)
         names = [_own_name(split, source, model)]
-        register_source(names[0], source.for_model(model))
+        register_source(names[0], source.for_model(model), needs_instances)
     elif stray := [key for key in ("IMAGES", "SPLIT", "SUBSET") if files[key]]:
         raise UserError(f"PANOPTIC_COMP.DATA.{split} needs LABELS as well as {stray[0]}.")
     for index, name in enumerate(names):
@@ -88,8 +88,8 @@ def register_split(cfg: CfgNode, split: str, model: Categories | None = None) ->
             _register_generated(cfg, name)
         elif is_ours(name) and not files.LABELS:
             # The files may have been edited since they were registered.
-            register_source(name, find_dataset(name)[0].for_model(model))
-        registered = find_registered(name)
+            register_source(name, find_dataset(name)[0].for_model(model), needs_instances)
+        registered = find_registered(name, needs_instances)
         if merges_things(cfg):
             names[index] += _MERGED_THINGS
             register_read(names[index], registered, merged_things=True)
@@ -233,10 +233,7 @@ def _register_generated(cfg: CfgNode, name: str) -> None:
     count = cfg.PANOPTIC_COMP.DATA.GENERATED_SCENES[seed]
     folder, split = Path(cfg.OUTPUT_DIR) / "data", name.rpartition("_")[2]
     labels = folder / f"{split}.json"
-    if comm.is_main_process() and not (
-        labels.exists() and len(read_json(labels)["images"]) == count
-    ):
-        labels.unlink(missing_ok=True)  # It would describe scenes that are about to change.
+    if comm.is_main_process():
         write_scenes(folder, split, count, seed)
     comm.synchronize()
     register_dataset(name, labels, folder / f"{split}_images")

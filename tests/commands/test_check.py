@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 
 from tests.commands.helpers import command
+from tests.data.helpers import box, write_instances, write_photo
 from tests.helpers import BACKGROUND, STREET, edit_json, write_dataset
 
 
@@ -43,3 +44,22 @@ def test_a_rotation_that_the_size_cannot_settle_is_listed(labels, capsys):
     Image.open(path).copy().save(path, exif=exif)
     check(labels)
     assert re.findall(r"Note: (\S+): It has an EXIF", capsys.readouterr().out) == ["2.jpg"]
+
+
+def test_every_split_is_checked_and_copies_across_them_are_reported(tmp_path, capsys):
+    for split, seeds in (("train", (0, 1)), ("valid", (2, 0))):
+        names = [write_photo(tmp_path / split / f"{split}{seed}.jpg", seed).name for seed in seeds]
+        write_instances(tmp_path / split / "labels.json", {1: "pig"}, [box(1, 0, 0, 9, 9)], names)
+    command("check", tmp_path, "--out", tmp_path / "out")
+    printed = capsys.readouterr().out
+    assert printed.count("2 usable image(s), 0 problem(s)") == 2
+    assert "1 of the 2 val images have a copy" in printed
+    assert (tmp_path / "out/copies.tsv").read_text() == "val\tvalid0.jpg\ttrain\ttrain0.jpg\n"
+
+
+def test_a_jpeg_file_that_is_cut_short_is_a_problem(labels, capsys):
+    path = labels.parent / "images/2.jpg"
+    path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(SystemExit, match="1"):
+        check(labels)
+    assert re.search(r"Problem: .*2\.jpg.*truncated", capsys.readouterr().out)

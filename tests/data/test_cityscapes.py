@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -41,6 +42,8 @@ def test_the_reader_agrees_with_the_official_conversion(root):
     for our_record, official_record in zip(ours.records, official.records, strict=True):
         our, their = read_panoptic(our_record), read_panoptic(official_record)
         assert our_record["image_id"] == official_record["image_id"]
+        assert our_record["file_name"] == official_record["file_name"]
+        assert Path(official_record["file_name"]).is_file()
         assert np.array_equal(our.ids, their.ids)
         assert our.segments == their.segments
         assert sum(segment.is_crowd for segment in our.segments) == 8

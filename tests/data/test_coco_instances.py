@@ -8,6 +8,7 @@ from panoptic_comp import UserError, train
 from panoptic_comp.data.coco_json import ThingStuffNames
 from panoptic_comp.data.labels import Source, read_instances, read_panoptic
 from panoptic_comp.data.outlines import read_outline, to_rle
+from tests.data.helpers import areas
 from tests.helpers import THINGS, tiny_overrides
 
 NAMES = ["objects", "person", "tie", "sky", "road"]  # Roboflow puts an unused class first
@@ -36,17 +37,6 @@ def read(tmp_path):
         return Source(tmp_path / "labels.json", kinds=ThingStuffNames(**kinds)).read()
 
     return read
-
-
-def areas(dataset):
-    image = read_panoptic(dataset.records[0])
-    return sorted(
-        (
-            dataset.categories.names[s.category] + " crowd" * s.is_crowd,
-            int((image.ids == s.id).sum()),
-        )
-        for s in image.segments
-    )
 
 
 @pytest.mark.parametrize("step", [1, -1])
