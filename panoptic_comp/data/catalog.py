@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ from detectron2.structures import BoxMode
 
 from panoptic_comp.data.coco_json import ThingStuffNames
 from panoptic_comp.data.dataset import Dataset, Record
+from panoptic_comp.data.formats import split_named_in
 from panoptic_comp.data.instances_file import read_instances_file
-from panoptic_comp.data.labels import Source, read_instances, require_photos
+from panoptic_comp.data.labels import Source, find_splits, read_instances, require_photos
 from panoptic_comp.errors import UserError
 from panoptic_comp.structures import Categories
 
@@ -33,7 +34,7 @@ class Registered:
     @cached_property
     def instances_file(self) -> Dataset | None:
         path = self.source.instances
-        return path and read_instances_file(path, self.source.iscrowd)
+        return read_instances_file(path, self.source.iscrowd) if path else None
 
     def __deepcopy__(self, memo: object) -> "Registered":
         """Detectron2's tools copy a dataset's metadata, and must not copy its records with it."""
@@ -61,12 +62,16 @@ def register_dataset(
         masks: the label PNGs, if not in the folder named like `labels` or where COCO keeps them.
         instances: a COCO instances file beside panoptic labels, for AP and for uncut masks.
         things, stuff: class names. When only one kind is named, the rest are of the other.
-        split: "train", "val" or "test", of labels that have several.
+        split: "train", "val" or "test", of labels that have several, unless `name` mentions it.
         iscrowd: "crowds" or "objects", for an instances file that does not show what it marks.
     """
     images, masks, instances = (absolute(p) if p else None for p in (images, masks, instances))
     kinds = ThingStuffNames(things, stuff)
     source = Source(absolute(labels), images, masks, instances, kinds, split, iscrowd=iscrowd)
+    if not split and len(splits := find_splits(source)) > 1:
+        source = replace(source, split=split_named_in(name) or "")
+        if not source.split:
+            raise UserError(f"{labels} has {', '.join(splits)}. Choose one with split=.")
     register_source(name, source)
 
 

@@ -123,7 +123,7 @@ def _read_16_bit_colors(image: Image.Image) -> np.ndarray | None:
     values = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None or values.dtype != np.uint16 or values.ndim != 3:
         return None
-    return np.dstack([to_8_bits(values[..., 2::-1]), (values[..., 3:] >> 8).astype(np.uint8)])
+    return np.dstack([to_8_bits(values[..., 2::-1]), (values[..., 3:] // 256).astype(np.uint8)])
 
 
 def to_8_bits(values: np.ndarray) -> np.ndarray:

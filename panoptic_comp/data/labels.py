@@ -1,5 +1,6 @@
 """The one way to read labels, for training, evaluation and checking alike."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -34,6 +35,8 @@ from panoptic_comp.data.shapes import uncut_instances
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import write_text
 from panoptic_comp.structures import VOID, Categories, Panoptic, Size
+
+logger = logging.getLogger(__name__)
 
 # What `iscrowd` means in an instances file. By default the file's other contents decide.
 ISCROWD_MEANINGS = ("crowds", "objects")
@@ -85,7 +88,10 @@ class Source:
 
     def _chosen(self, splits: dict[str, "Source"]) -> "Source":
         if not self.split:
-            return splits[next((s for s in ("val", "test", "train") if s in splits), min(splits))]
+            name = next((s for s in ("val", "test", "train") if s in splits), min(splits))
+            if name != WHOLE:
+                logger.info("Reading the %s split of %s.", name, self.labels)
+            return splits[name]
         if (name := split_named_in(self.split) or self.split) not in splits:
             found = "is one set" if WHOLE in splits else f"has only {', '.join(splits)}"
             raise UserError(

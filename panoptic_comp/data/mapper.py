@@ -17,12 +17,13 @@ from panoptic_comp.config.model import merges_things, resizes_by_itself
 from panoptic_comp.data.copy_paste import CopyPaste, Donors, TrainingImage
 from panoptic_comp.data.cores import keep_freed_memory
 from panoptic_comp.data.dataset import BULKY_KEYS, Record
-from panoptic_comp.data.id_maps import row_runs, tight_boxes
+from panoptic_comp.data.id_maps import tight_boxes
 from panoptic_comp.data.images import colors_to_ids, ids_to_colors
 from panoptic_comp.data.labels import read_labelled_photo, read_panoptic, read_uncut_patches
 from panoptic_comp.data.masks import SegmentMasks
 from panoptic_comp.data.outlines import Patch
 from panoptic_comp.structures import Segment
+from panoptic_comp.structures.run_lengths import row_runs
 
 
 class AtLeastOnePixel(T.Augmentation):

@@ -76,7 +76,7 @@ def locate_photos(
     places = [
         (folder, skipped)
         for skipped in range(shared + 1)
-        for folder in ([images] if images else _usual_folders(labels))
+        for folder in (_given_folders(labels, images) if images else _usual_folders(labels))
         if folder.is_dir() and (images or not (masks and folder.samefile(masks)))
     ]
     hits = [
@@ -87,6 +87,11 @@ def locate_photos(
         return images, [os.path.join(images or "", name) for name in names]  # noqa: PTH118
     folder, skipped = places[hits.index(max(hits))]
     return folder, [finder.path(folder, "/".join(parts[skipped:])) for parts in paths]
+
+
+def _given_folders(labels: Path, images: Path) -> list[Path]:
+    """The folder that was named for a whole export may have one inside it for each split."""
+    return [images, images / labels.stem.rpartition("_")[2], images / labels.absolute().parent.name]
 
 
 def _usual_folders(labels: Path) -> Iterator[Path]:

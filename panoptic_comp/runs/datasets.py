@@ -15,6 +15,7 @@ from detectron2.utils import comm
 from panoptic_comp.config.data import trains_on_uncut_masks
 from panoptic_comp.config.model import categories_of, merges_things, set_categories
 from panoptic_comp.data.catalog import (
+    Registered,
     absolute,
     builtin_files,
     find_dataset,
@@ -112,14 +113,14 @@ def source_overrides(split: str, source: Source) -> list[Any]:
 
 def read_split(cfg: CfgNode, name: str) -> Dataset:
     """A test set in the model's classes. What is of another class is void."""
-    files = find_registered(name)
+    files = _files(cfg, name)
     labels = str(files.source.labels)
     return with_classes(files.dataset, categories_of(cfg), labels, "the model", allow_more=True)
 
 
 def build_scorer(cfg: CfgNode, name: str) -> Scorer:
     """For predictions in the model's classes. A true class that the model lacks is missed."""
-    files, own = find_registered(name), categories_of(cfg)
+    files, own = _files(cfg, name), categories_of(cfg)
     truth, class_map = with_model_classes(files.dataset, own, str(files.source.labels))
     if files.source.instances:
         truth = with_uncut_masks(truth, files.source.instances, files.instances_file)
@@ -210,8 +211,20 @@ def _own_name(split: str, source: Source, model: Categories | None) -> str:
     return f"{name}_{zlib.crc32(repr((source, model)).encode()):08x}"
 
 
+def _files(cfg: CfgNode, name: str) -> Registered:
+    files, plain = find_registered(name), name.removesuffix(_MERGED_THINGS)
+    if plain in GENERATED and len(files.dataset.records) != _scene_count(cfg, plain):
+        _register_generated(cfg, plain)  # Another config has given the name other scenes.
+        return find_registered(plain)
+    return files
+
+
+def _scene_count(cfg: CfgNode, name: str) -> int:
+    return cfg.PANOPTIC_COMP.DATA.GENERATED_SCENES[GENERATED.index(name)]
+
+
 def _training_set(cfg: CfgNode, name: str) -> Dataset:
-    files = find_registered(name)
+    files = _files(cfg, name)
     source = files.source
     dataset = with_classes(files.dataset, categories_of(cfg), str(source.labels), "the model")
     if trains_on_uncut_masks(cfg) and source.instances:
@@ -229,8 +242,7 @@ def _has_stuff(record: Record) -> bool:
 
 
 def _register_generated(cfg: CfgNode, name: str) -> None:
-    seed = GENERATED.index(name)
-    count = cfg.PANOPTIC_COMP.DATA.GENERATED_SCENES[seed]
+    seed, count = GENERATED.index(name), _scene_count(cfg, name)
     folder, split = Path(cfg.OUTPUT_DIR) / "data", name.rpartition("_")[2]
     labels = folder / f"{split}.json"
     if comm.is_main_process():

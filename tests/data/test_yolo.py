@@ -23,7 +23,10 @@ def export(root, settings, train="train/images", val="valid/images", rows=PIG):
         ("train: pigs-3/train/images\nval: pigs-3/valid/images", False),
         ("train: /content/pigs/train/images\nval: 'C:\\pigs\\valid\\images'", False),
         ("train: [train/images]\nval: valid\ntest:", False),
-        ("path: ../datasets/pigs\ntrain: images/train\nval: images/val", True),
+        (
+            "path: ../datasets/pigs\ntrain: images/train\nval: images/val\ntest: ../test/images",
+            True,
+        ),
         ("path: .\nTrain: train.txt\nValidation: lists/val.txt", True),
     ],
 )

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from panoptic_comp import load_config
+from panoptic_comp import UserError, load_config, register_dataset
 from panoptic_comp.data import formats
+from panoptic_comp.data.catalog import find_registered
 from panoptic_comp.data.labels import Source, read_for_model, read_panoptic
 from panoptic_comp.data.shared_records import SharedRecords
 from panoptic_comp.runs.datasets import (
@@ -109,3 +110,20 @@ def test_the_unaugmented_view_has_targets_and_leaves_the_label_records_behind(la
         inputs = unaugmented_mapper(cfg)(training_records(cfg)[0])
         assert torch.equal(inputs["instances"].gt_boxes.tensor[0], torch.tensor([8.0, 10, 40, 50]))
     assert "segments_info" not in inputs
+
+
+def test_each_config_keeps_its_own_number_of_generated_scenes(tmp_path):
+    key = "PANOPTIC_COMP.DATA.GENERATED_SCENES"
+    configs = [
+        load_config("cpu/demo.yaml", [key, (count, 1), "OUTPUT_DIR", str(tmp_path)])
+        for count in (3, 2)
+    ]
+    assert [len(training_records(cfg)) for cfg in configs] == [3, 2]
+
+
+def test_an_export_is_registered_by_the_split_that_is_named_and_never_by_chance(tmp_path):
+    config(tmp_path, (PETS, [CAT]), (PETS, [DOG]))
+    register_dataset("pets_train", tmp_path)
+    assert ("cat", 900) in areas(find_registered("pets_train").dataset)
+    with pytest.raises(UserError, match="has train, val"):
+        register_dataset("pets", tmp_path)

@@ -153,8 +153,9 @@ def _objects(shapes: Sequence[Entry], size: Size) -> Iterator[tuple[str, Outline
         if outline := _outline(shape, size):
             pieces.setdefault((class_key(shape["label"]), group), []).append(outline)
     for (name, _), outlines in pieces.items():
-        if all(isinstance(outline, list) for outline in outlines):
-            yield name, [polygon for outline in outlines for polygon in outline]
+        polygons = [outline for outline in outlines if isinstance(outline, list)]
+        if len(polygons) == len(outlines):
+            yield name, [polygon for outline in polygons for polygon in outline]
         else:
             yield name, as_text(coco_mask.merge([to_rle(outline, size) for outline in outlines]))
 

@@ -156,10 +156,11 @@ def _find(
 ) -> Path | None:
     """A path in the file `listing`. Its start may be from another machine, or Roboflow's "../"."""
     here, finder = listing.absolute().parent, finder or FileFinder()
-    parts = PurePosixPath(posix(root), posix(written)).parts
-    if parts[:1] == ("~",):
-        parts = (*Path.home().parts, *parts[1:])
-    endings = [str(PurePosixPath(*parts[skipped:])) for skipped in range(len(parts))] or ["."]
+    parts = PurePosixPath(os.path.expanduser(PurePosixPath(posix(root), posix(written)))).parts  # noqa: PTH111
+    # The split's own folder is never dropped, or "test/images" could stand for all the images.
+    own = parts[len(parts) - len(PurePosixPath(posix(written)).parts) :]
+    kept = next((n for n, p in enumerate(own[::-1], 1) if p.isalnum() and split_named_in(p)), 1)
+    endings = [str(PurePosixPath(*parts[n:])) for n in range(len(parts) - kept + 1)] or ["."]
     inside = [name for name in endings if not name.startswith(("/", ".."))]
     # "../train/images" is looked for inside the dataset's folder first, since the folder beside it
     # may be another dataset's. A bare last name, such as "images", says too little to come first.
