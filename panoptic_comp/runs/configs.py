@@ -30,7 +30,7 @@ from panoptic_comp.config.training import WARMUP_ITERS
 from panoptic_comp.data.catalog import builtin_files, is_ours, register_classes
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import write_text
-from panoptic_comp.modeling.meta_arch.merger_config import check_merger_settings
+from panoptic_comp.modeling.meta_arch.merger_config import AREA_KEYS, check_merger_settings
 from panoptic_comp.modeling.meta_arch.upsnet import FusedPanopticFPN
 from panoptic_comp.runs.config_files import PACKAGED_CONFIGS as PACKAGED_CONFIGS
 from panoptic_comp.runs.config_files import STARTER_CONFIG as STARTER_CONFIG
@@ -229,7 +229,9 @@ def _merge_node(cfg: CfgNode, node: CfgNode) -> None:
         section = cfg
         for part in sections:
             section = section.setdefault(part, type(cfg)())
-        if key not in defaults or value != defaults[key]:
+        if key in AREA_KEYS:
+            section.update({name: value})  # It may come from a packaged config, and not the user.
+        elif key not in defaults or value != defaults[key]:
             section[name] = value
 
 
@@ -270,7 +272,17 @@ def _reads_our_datasets(cfg: CfgNode) -> bool:
 
 
 def _fuse_if_needed(cfg: CfgNode) -> None:
-    """A stock PanopticFPN gets our merge when a setting needs it."""
+    """A stock PanopticFPN gets our merge when a setting needs it. Other stock models cannot."""
+    architecture, name = meta_architecture(cfg), cfg.MODEL.META_ARCHITECTURE
     extras = asks_for_greedy_merge(cfg), cfg.PANOPTIC_COMP.OCCLUSION.HEADS, cfg.TEST.AUG.ENABLED
-    if meta_architecture(cfg) is PanopticFPN and any(extras):
+    if hasattr(architecture, "evidence") or not any(extras):
+        return
+    if architecture is PanopticFPN:
         cfg.MODEL.META_ARCHITECTURE = FusedPanopticFPN.__name__
+    elif issubclass(architecture, PanopticFPN) and asks_for_greedy_merge(cfg):
+        raise UserError(
+            f"{name} has its own merge, so PANOPTIC_COMP.FUSION has no effect on it. Set "
+            f'{CALIBRATION} "" and leave the other keys out, or derive it from FusedPanopticFPN.'
+        )
+    elif cfg.TEST.AUG.ENABLED:
+        raise UserError(f"{name} has no test-time augmentation here. Set TEST.AUG.ENABLED False.")

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import yaml
-from detectron2.config import get_cfg
+from detectron2.config import CfgNode, get_cfg
 from detectron2.data import MetadataCatalog
 from detectron2.data.datasets import register_coco_instances
 
@@ -161,6 +161,17 @@ def test_one_function_sets_the_threshold_of_either_merger(labels, calibration):
     assert cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST == 0.01
 
 
+def test_a_hand_built_config_is_copied_with_its_own_keys(labels):
+    own = get_cfg()
+    add_panoptic_comp_config(own)
+    own.merge_from_file(str(saved_run(labels, *STOCK) / "config.yaml"))
+    own.MY_PROJECT = CfgNode({"WIDTH": 3})
+    own.freeze()
+    cfg = load_config(own, [SCORE_THRESH, 0.7])
+    assert (cfg.MY_PROJECT.WIDTH, cfg.PANOPTIC_COMP.PANOPTIC_HEAD.MIN_STUFF_AREA) == (3, 256)
+    assert (value_of(cfg, SCORE_THRESH), value_of(own, SCORE_THRESH)) == (0.7, 0.5)
+
+
 def stock_folder(folder, architecture, dataset, things=80, our_keys=False):
     """As Detectron2's trainer leaves it, with a key that only another build has."""
     cfg = get_cfg()
@@ -193,3 +204,5 @@ def test_a_stock_mask_rcnn_has_numbered_classes_until_its_dataset_is_registered(
     cfg = load_config(run)
     assert cfg.PANOPTIC_COMP.CLASSES.IDS == [4, 9]
     assert MetadataCatalog.get(cfg.DATASETS.TEST[0]).thing_classes == ["pig", "cow"]
+    with pytest.raises(UserError, match="no test-time augmentation"):
+        load_config(run, ["TEST.AUG.ENABLED", True])

@@ -51,7 +51,8 @@ def test_the_backbone_and_the_mixture_stay_as_they_were_at_the_fit(run):
 
 def test_tensorboard_gets_losses_and_scores(run):
     tags = EventAccumulator(str(run)).Reload().Tags()["scalars"]
-    assert {"loss_subject_attention", "panoptic_comp_own_test/PQ"} <= set(tags)
+    (test_set,) = read_config(run).DATASETS.TEST
+    assert {"loss_subject_attention", f"{test_set}/PQ"} <= set(tags)
 
 
 @pytest.mark.parametrize(("checkpoint", "done"), [("model_start.pth", 0), ("model_final.pth", 2)])
