@@ -97,6 +97,8 @@ def expecting_coco(
 
 
 def distinct_categories(entries: Sequence[Entry], path: Path) -> Categories:
+    if unnamed := [entry["id"] for entry in entries if entry["name"] is None]:
+        raise UserError(f"{path}: category {unnamed[0]} has no name. Give it one.")
     categories = Categories.from_coco(entries)
     if len(categories.index_of_id) < len(categories):
         id_ = Counter(categories.ids).most_common(1)[0][0]

@@ -4,6 +4,7 @@ import unicodedata
 from dataclasses import replace
 
 import pytest
+from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 
 from panoptic_comp import UserError
 from panoptic_comp.data.labels import Source, find_splits, require_photos, write_subset
@@ -78,10 +79,12 @@ def test_cocos_test_images_are_read_with_their_ids_and_no_annotations(tmp_path):
     photo = write_photo(tmp_path / "test2017/000000000007.jpg")
     content = {
         "images": [{"id": 7, "file_name": photo.name, "width": 96, "height": 64}],
-        "categories": [{"id": 1, "name": "person", "supercategory": "person"}],
+        "categories": [{"id": c["id"], "name": c["name"]} for c in COCO_CATEGORIES[:80]],
     }
     labels = write_file(tmp_path / "annotations/image_info_test-dev2017.json", content)
-    (record,) = Source(labels).read_images().records
+    dataset = Source(labels).read_images()
+    (record,) = dataset.records
+    assert (dataset.categories.num_things, dataset.categories.ids[80:82]) == (80, (92, 93))
     assert (record["image_id"], record["file_name"]) == (7, str(photo))
     with pytest.raises(UserError, match="no annotations"):
         Source(labels).read()

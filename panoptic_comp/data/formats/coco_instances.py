@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 _AMODAL_KEYS = {"visible_mask": "segmentation", "inmodal_seg": "segmentation", "i_segm": "a_segm"}
 # COCO numbers its crowds from here.
 _FIRST_COCO_CROWD = 900_000_000_000
+_COCO_THINGS = 80
 _HOW_TO_SAY = "Say which with --iscrowd objects or --iscrowd crowds, or PANOPTIC_COMP.DATA.ISCROWD."
 
 
@@ -95,7 +97,21 @@ def _categories(source: "Source", labels: LabelPath) -> Categories:
     annotations = labels.content.get("annotations")
     used = {int(entry["category_id"]) for entry in annotations} if annotations else None
     entries = labels.content["categories"] if annotations else labels.content.get("categories", [])
-    return categories_of_shapes(entries, used, source.kinds, labels.path)
+    coco = None if annotations or source.kinds else _coco_classes(entries)
+    return coco or categories_of_shapes(entries, used, source.kinds, labels.path)
+
+
+def _coco_classes(entries: Sequence[Entry]) -> Categories | None:
+    """COCO's 133 classes, for its lists of test images, which name only the things.
+
+    The test server knows no background class, and wants the stuff under COCO's ids.
+    """
+    if len(entries) < _COCO_THINGS or not find_spec("detectron2"):
+        return None
+    from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
+
+    listed, known = ({(int(e["id"]), e["name"]) for e in es} for es in (entries, COCO_CATEGORIES))
+    return Categories.from_coco(COCO_CATEGORIES) if listed <= known else None
 
 
 def _shape(

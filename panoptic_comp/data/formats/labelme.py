@@ -149,6 +149,8 @@ def _objects(shapes: Sequence[Entry], size: Size) -> Iterator[tuple[str, Outline
     """Shapes of one label and group id are the pieces of one object."""
     pieces: dict[tuple[str, object], list[Outline]] = {}
     for shape in shapes:
+        if shape["label"] in (None, ""):
+            raise ValueError("a shape has no label")
         group = object() if shape.get("group_id") is None else str(shape["group_id"])
         if outline := _outline(shape, size):
             pieces.setdefault((class_key(shape["label"]), group), []).append(outline)
