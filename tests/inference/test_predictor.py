@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import detectron2
@@ -14,7 +16,7 @@ from panoptic_comp import Categories, Panoptic, Predictor, Scene, Segment, UserE
 from panoptic_comp.completion.network import load_network
 from panoptic_comp.inference.photos import as_photo
 from panoptic_comp.structures.amodal import Amodal
-from tests.helpers import CAR, CLASSES, PERSON, SKY, panoptic
+from tests.helpers import CAR, CLASSES, PERSON, REPO, SKY, panoptic
 
 
 @pytest.fixture(scope="module")
@@ -191,3 +193,17 @@ def test_completion_runs_once_and_only_when_it_is_asked_for():
     assert (car.visible_fraction, car.hidden_by, sky.hidden_by) == (0.25, [2], [])
     assert car.amodal_mask.tolist() == [[True, True, True, True, False]]
     assert len(calls) == 1
+
+
+WITHOUT_TORCH = """
+import sys
+sys.modules.update(torch=None, detectron2=None)
+import panoptic_comp.commands.predict, panoptic_comp.report.page
+from panoptic_comp import Calibration, GreedyMerge, PanopticHead, Predictor, Scene
+Predictor("starter")
+"""
+
+
+def test_without_torch_the_public_names_import_and_a_torch_model_says_what_it_needs():
+    process = subprocess.run([sys.executable, "-c", WITHOUT_TORCH], capture_output=True, cwd=REPO)
+    assert b"UserError: starter needs Detectron2" in process.stderr
