@@ -44,6 +44,13 @@ def test_each_way_of_writing_paths_gives_the_same_splits(tmp_path, paths, nested
     assert areas(splits["val"]) == [("background", 96 * 64 - 48 * 32), ("pig", 48 * 32)]
 
 
+@pytest.mark.parametrize(("folder", "images"), [("datasets/pigs", None), ("far/pigs", "far/pigs")])
+def test_the_yaml_file_may_lie_away_from_its_dataset(tmp_path, folder, images):
+    settings = export(tmp_path / folder, f"path: pigs # root\ntrain: train/images\n{NAMES}")
+    source = Source(settings.rename(tmp_path / "pigs.yaml"), images and tmp_path / images)
+    assert ("pig", 48 * 32) in areas(source.read())
+
+
 def test_names_may_be_numbered_and_stay_as_they_are_written(tmp_path):
     labels = export(tmp_path, "train: train/images\nnames:\n  0: no\n  1: 01\n")
     assert Source(labels).read().categories.names == ("no", "01", "background")

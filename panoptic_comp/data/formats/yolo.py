@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +42,7 @@ class Yolo(ShapesFormat):
 
     def splits(self, source: "Source") -> dict[str, "Source"]:
         path = _settings_file(source.labels) or source.labels
-        names = _split_paths(_read_settings(path), path)
+        names = _split_paths(_read_settings(path), path, source.images)
         return {name: replace(source, labels=path, split=name) for name in names}
 
     def read(self, source: "Source", labels: LabelPath, problems: Problems) -> Dataset:
@@ -123,22 +124,27 @@ def _categories(names: Mapping[int, str], used: set[int] | None, source: "Source
     return categories_of_shapes(entries, used, source.kinds, source.labels)
 
 
-def _split_paths(settings: Mapping[str, Any], path: Path) -> dict[str, list[Path]]:
+def _split_paths(
+    settings: Mapping[str, Any], path: Path, images: Path | None
+) -> dict[str, list[Path]]:
     """The folders or lists of photographs of each split that is on disk."""
     found: dict[str, list[Path]] = {}
+    here, root = path.absolute().parent, str(settings.get("path", ""))
+    # Ultralytics keeps its datasets in one folder, away from their YAML files.
+    folders = [here, here / "datasets", here.parent / "datasets", *filter(None, [images])]
     for key, value in settings.items():
         split = WHOLE if key in (WHOLE, "default") else split_named_in(key)
         if not (split and key.isalpha()) or value in ("", "null", "~", "None", []):
             continue
         written = [str(entry) for entry in value] if isinstance(value, list) else [str(value)]
-        places = [_find(entry, path, str(settings.get("path", ""))) for entry in written]
+        places = [_find(entry, folders, root, FileFinder()) for entry in written]
         if all(places):
             found[split] = [place for place in places if place]
         elif split == "train" or any(places):
             # Roboflow names all three splits, even those that it did not export.
             raise UserError(
                 f'{path} has "{key}: {written[places.index(None)]}", which is not found. '
-                "Write the path as it is from the file's own folder."
+                "Write it from the file's own folder, or give the dataset's folder with --images."
             )
     if not found:
         raise UserError(f'{path} names no photographs. Add a line such as "train: images/train".')
@@ -151,11 +157,8 @@ def _split_paths(settings: Mapping[str, Any], path: Path) -> dict[str, list[Path
     return {WHOLE: distinct["train"]} if len(distinct) == 1 < len(found) else distinct
 
 
-def _find(
-    written: str, listing: Path, root: str = "", finder: FileFinder | None = None
-) -> Path | None:
-    """A path in the file `listing`. Its start may be from another machine, or Roboflow's "../"."""
-    here, finder = listing.absolute().parent, finder or FileFinder()
+def _find(written: str, folders: list[Path], root: str, finder: FileFinder) -> Path | None:
+    """From one of `folders`. The path may start on another machine, or with Roboflow's "../"."""
     parts = PurePosixPath(os.path.expanduser(PurePosixPath(posix(root), posix(written)))).parts  # noqa: PTH111
     # The split's own folder is never dropped, or "test/images" could stand for all the images.
     own = parts[len(parts) - len(PurePosixPath(posix(written)).parts) :]
@@ -164,8 +167,9 @@ def _find(
     inside = [name for name in endings if not name.startswith(("/", ".."))]
     # "../train/images" is looked for inside the dataset's folder first, since the folder beside it
     # may be another dataset's. A bare last name, such as "images", says too little to come first.
-    for name in (*(name for name in inside if "/" in name), endings[0], *inside):
-        if path := finder.find(here, name):
+    names = *(name for name in inside if "/" in name), endings[0], *inside
+    for folder, name in product(folders, names):
+        if path := finder.find(folder.absolute(), name):
             return Path(os.path.normpath(path))
     return None
 
@@ -176,12 +180,12 @@ def _photos(place: Path, settings_file: Path) -> Iterator[Path]:
         return
     finder = FileFinder()
     for line in filter(None, map(str.strip, read_lines(place))):
-        found = _find(line, place, "", finder) or _find(line, settings_file, "", finder)
+        found = _find(line, [place.parent, settings_file.parent], "", finder)
         yield found or place.parent / posix(line)
 
 
 def _images(source: "Source", settings: Mapping[str, Any], problems: Problems) -> list[Record]:
-    places = _split_paths(settings, source.labels)[source.split]
+    places = _split_paths(settings, source.labels, source.images)[source.split]
     photos = list(dict.fromkeys(p for place in places for p in _photos(place, source.labels)))
     if not photos:
         raise UserError(f"{places[0]} holds no photographs. Check the paths in {source.labels}.")
