@@ -1,6 +1,7 @@
 """The `panoptic-comp` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import io
 import logging
 import sys
 import warnings
@@ -28,6 +29,9 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows cannot hold every class name, which must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("panoptic_comp")
     logger.setLevel(logging.INFO)
     logger.handlers = [logging.StreamHandler()]
