@@ -1,11 +1,13 @@
 import re
+import subprocess
+import sys
 
 import pytest
 from PIL import Image
 
 from tests.commands.helpers import command
 from tests.data.helpers import box, write_instances, write_photo
-from tests.helpers import BACKGROUND, STREET, edit_json, write_dataset
+from tests.helpers import BACKGROUND, REPO, STREET, edit_json, write_dataset
 
 
 def check(labels):
@@ -63,3 +65,14 @@ def test_a_jpeg_file_that_is_cut_short_is_a_problem(labels, capsys):
     with pytest.raises(SystemExit, match="1"):
         check(labels)
     assert re.search(r"Problem: .*2\.jpg.*truncated", capsys.readouterr().out)
+
+
+def test_checking_and_scoring_need_neither_torch_nor_detectron2(labels):
+    code = (
+        "import sys; sys.modules.update(torch=None, detectron2=None);"
+        "from panoptic_comp.commands import main; labels, out = sys.argv[1:];"
+        "main(['check', labels, '--out', out]); main(['evaluate', labels, labels, '--report', out])"
+    )
+    out = labels.parent / "out"
+    subprocess.run([sys.executable, "-c", code, labels, out], check=True, cwd=REPO)
+    assert {path.name for path in out.iterdir()} == {"sample_overlays.jpg", "report.html"}
