@@ -42,6 +42,8 @@ def _explain(error: Exception) -> str | None:
             return str(all_missing)
     if isinstance(error, ModuleNotFoundError) and error.name in ("detectron2", "torch"):
         return "this command needs Detectron2: conda install -c conda-forge detectron2"
+    if isinstance(error, ModuleNotFoundError) and str(error.name).startswith("onnx"):
+        return f"this command needs {error.name}: pip install {error.name}"
     return None
 
 

@@ -1,5 +1,6 @@
 """Building and loading models, and running any of them through Evidence."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -44,6 +45,12 @@ def load_model(cfg: CfgNode, checkpoint: Checkpoint | None = None) -> Any:
     if not isinstance(model, UPSNet | PanopticFPN):
         model.merger = build_merger(cfg)  # Mask R-CNN has no merge of its own
     return model.eval()
+
+
+def run_of(cfg: CfgNode) -> Path:
+    """The folder that the weights come from, or that of an ensemble's first run."""
+    runs = cfg.PANOPTIC_COMP.ENSEMBLE.RUNS
+    return Path(runs[0]) if runs else Path(cfg.MODEL.WEIGHTS).parent
 
 
 def check_classes(cfg: CfgNode, checkpoint: Checkpoint) -> None:

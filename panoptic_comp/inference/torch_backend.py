@@ -1,7 +1,6 @@
 """A Detectron2 model behind `Predictor`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from detectron2.config import CfgNode
 from panoptic_comp.completion.network import load_completer
 from panoptic_comp.config.model import categories_of
 from panoptic_comp.data.mapper import PanopticMapper
-from panoptic_comp.inference.models import Segmenter, load_model
+from panoptic_comp.inference.models import Segmenter, load_model, run_of
 from panoptic_comp.inference.scene import Complete
 from panoptic_comp.modeling.meta_arch.merger_config import set_score_threshold
 from panoptic_comp.runs.configs import load_config
@@ -37,7 +36,7 @@ class TorchBackend:
         self.categories = categories_of(cfg)
         self.mapper = PanopticMapper(cfg, is_train=False)
         self.segmenter = Segmenter(load_model(cfg))
-        self.completer: Complete = load_completer(_run_of(cfg))
+        self.completer: Complete = load_completer(run_of(cfg))
         self.batch_size = _GPU_BATCH if cfg.MODEL.DEVICE.startswith("cuda") else 1
 
     def prepare(self, photo: np.ndarray) -> dict[str, Any]:
@@ -46,9 +45,3 @@ class TorchBackend:
 
     def __call__(self, inputs: list[dict[str, Any]]) -> list[Panoptic]:
         return [panoptic for _, panoptic in self.segmenter(inputs)]
-
-
-def _run_of(cfg: CfgNode) -> Path:
-    """The folder that the weights come from, or that of an ensemble's first run."""
-    runs = cfg.PANOPTIC_COMP.ENSEMBLE.RUNS
-    return Path(runs[0]) if runs else Path(cfg.MODEL.WEIGHTS).parent
