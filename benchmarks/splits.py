@@ -13,7 +13,7 @@ from panoptic_comp.files import read_json, write_json
 from panoptic_comp.structures import VOID, Panoptic, Segment
 
 DATA = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).absolute()
-_SCENES_TUNING, _PEOPLE_TUNING = 100, 50
+_SCENES_TUNING = 100
 
 
 class Split(NamedTuple):
@@ -32,7 +32,7 @@ class Split(NamedTuple):
 
 
 def scenes_split(out: Path) -> Split:
-    """Tuning takes images that have only things labelled, and that are not also in `people`."""
+    """Tuning takes images that have only their things labelled."""
     root, images = DATA / "scenes", DATA / "scenes/images"
     split = Split(
         Source(out / "scenes_training.json", images, root / "train"),
@@ -41,36 +41,12 @@ def scenes_split(out: Path) -> Split:
     )
     if not split.tuning.labels.exists():
         content = read_json(root / "train.json")
-        people = {image["id"] for image in _all_people()["images"]}
         spare = {image["id"] for image in content["images"] if image["labels"] == "things-only"}
-        held = set(random.Random(0).sample(sorted(spare - people), _SCENES_TUNING))
+        held = set(random.Random(0).sample(sorted(spare), _SCENES_TUNING))
         others = {image["id"] for image in content["images"]} - held
         write_json(split.training.labels, _subset(content, others))
         _write_without_void(Source(root / "train.json", images), held, split.tuning.labels)
     return split
-
-
-def people_folds(out: Path) -> list[Split]:
-    """Two halves, each the other's test. The first test holds all of val."""
-    content = _all_people()
-    val = [image["id"] for image in read_json(DATA / "people/val.json")["images"]]
-    train = sorted({image["id"] for image in content["images"]} - set(val))
-    random.Random(0).shuffle(train)
-    ids = val + train
-    first, second = ids[: len(ids) // 2], ids[len(ids) // 2 :]
-    folds = []
-    for number, (test, seen) in enumerate([(first, second), (second, first)]):
-        parts = seen[:-_PEOPLE_TUNING], seen[-_PEOPLE_TUNING:], test
-        paths = [out / f"people_{number}_{name}.json" for name in Split._fields]
-        for path, part in zip(paths, parts, strict=True):
-            write_json(path, _subset(content, set(part)))
-        folds.append(Split(*(Source(path, DATA / "people/images") for path in paths)))
-    return folds
-
-
-def _all_people() -> dict[str, Any]:
-    train, val = (read_json(DATA / f"people/{name}.json") for name in ("train", "val"))
-    return {**train, **{key: train[key] + val[key] for key in ("images", "annotations")}}
 
 
 def _subset(content: dict[str, Any], ids: set[int]) -> dict[str, Any]:

@@ -1,15 +1,8 @@
-"""Instance masks and boxes from an id map."""
+"""Instance masks that share an id map."""
 
-from typing import Any
-
-import numpy as np
 import torch
 import torch.nn.functional as F
-from pycocotools import mask as coco_mask
-from scipy import ndimage
 from torch import Tensor
-
-from panoptic_comp.structures import Panoptic
 
 # A mask is read at this many points along each side of a cell.
 SAMPLES = 3
@@ -65,38 +58,3 @@ def cell_centres(boxes: Tensor, side: int, size: Tensor | torch.Size) -> tuple[T
 def filled_cells(hits: Tensor) -> Tensor:
     """(N, k, k): the cells in which half or more of their SAMPLES x SAMPLES points are hits."""
     return F.avg_pool2d(hits[:, None].float(), SAMPLES)[:, 0] >= 0.5
-
-
-def tight_boxes(positions: np.ndarray, count: int) -> np.ndarray:
-    """(count, 4) x0, y0, x1, y1 around the values 1 to `count`; zeros for one that is absent."""
-    boxes = np.zeros((count, 4), dtype=np.int64)
-    for index, window in enumerate(ndimage.find_objects(positions, count)):
-        if window is not None:
-            rows, columns = window
-            boxes[index] = columns.start, rows.start, columns.stop, rows.stop
-    return boxes
-
-
-def coco_annotation(mask: np.ndarray, category: int) -> dict[str, Any]:
-    """An (H, W) mask as a COCO annotation, with the box around its pixels."""
-    rle = coco_mask.encode(np.asfortranarray(mask, dtype=np.uint8))
-    return {
-        "category_id": category,
-        "bbox": coco_mask.toBbox(rle).tolist(),
-        "area": int(coco_mask.area(rle)),
-        "segmentation": {"size": rle["size"], "counts": rle["counts"].decode()},
-    }
-
-
-def visible_instances(panoptic: Panoptic, num_things: int) -> list[dict[str, Any]]:
-    """The things as COCO annotations, with model indices for classes."""
-    ids = np.asfortranarray(panoptic.ids)
-    return [
-        {
-            **coco_annotation(ids == segment.id, segment.category),
-            "iscrowd": int(segment.is_crowd),
-            **({} if segment.score is None else {"score": segment.score}),
-        }
-        for segment in panoptic.segments
-        if segment.category < num_things
-    ]

@@ -15,7 +15,7 @@ from tqdm import tqdm, trange
 from panoptic_comp.config.model import categories_of
 from panoptic_comp.data.dataset import Dataset, Record
 from panoptic_comp.data.instances_file import with_uncut_masks
-from panoptic_comp.data.labels import Source, read_panoptic, with_classes
+from panoptic_comp.data.labels import Source, read_for_model, read_panoptic
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import write_json
@@ -40,9 +40,7 @@ from panoptic_comp.structures import Categories, Evidence
 
 def labelled_images(source: Source, limit: int, categories: Categories | None = None) -> Dataset:
     """At most `limit` of them, evenly spread; in a model's `categories` if those are given."""
-    dataset = source.read()
-    if categories:
-        dataset = with_classes(dataset, categories, str(source.labels), "the model")
+    dataset = read_for_model(source, categories) if categories else source.read()
     records = sorted(dataset.records, key=lambda record: record["name"])
     count = min(limit, len(records))
     if count < 2:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from detectron2.config import CfgNode
 
 from panoptic_comp.completion.network import load_completer
 from panoptic_comp.config.model import categories_of

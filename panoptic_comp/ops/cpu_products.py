@@ -27,7 +27,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     is_slow = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if not (is_slow and backends.is_on_host(x) and x.numel() * len(weight) >= _MIN_WORK):
         return F.linear(x, weight, bias)
-    rows = x.reshape(-1, x.shape[-1])
+    rows = x.reshape(-1, x.shape[-1]).contiguous()  # or the result would be transposed too
     count = len(rows)
     if count % _ROW_MULTIPLE:
         rows = F.pad(rows, (0, 0, 0, -count % _ROW_MULTIPLE))

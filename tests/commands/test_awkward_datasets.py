@@ -1,4 +1,4 @@
-"""Datasets in the forms that users bring get one verdict from check, evaluate and train."""
+"""Datasets in the forms that users bring get one answer from check, evaluate and train."""
 
 import json
 import re

@@ -71,8 +71,8 @@ def test_depth_pairs_are_whole_and_put_the_later_paste_in_front(labels):
     for masks in paired:
         hidden = torch.isin(whole.ids, masks.ids)
         assert torch.equal(masks.tensor[:-1], whole.tensor[hidden])
-        verdicts = in_front(masks.tensor.flatten(1), masks.ids, masks.id_map.flatten())
-        assert verdicts[-1, :-1].all() and not verdicts[:-1].any()
+        is_in_front = in_front(masks.tensor.flatten(1), masks.ids, masks.id_map.flatten())
+        assert is_in_front[-1, :-1].all() and not is_in_front[:-1].any()
 
 
 def test_pastes_teach_the_learned_orders(labels, events):

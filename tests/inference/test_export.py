@@ -23,7 +23,7 @@ FP32 = ["PANOPTIC_COMP.TEST_PRECISION", "fp32"]
 # Python takes a module that is None here for one that is not installed.
 WITHOUT_TORCH = """
 import sys
-absent = "torch torchvision detectron2 fvcore timm onnx sklearn matplotlib yaml safetensors"
+absent = "torch torchvision detectron2 fvcore timm onnx sklearn yaml safetensors"
 sys.modules.update(dict.fromkeys([*absent.split(), "jinja2", "tabulate"]))
 """
 
@@ -64,7 +64,7 @@ def test_it_scores_as_torch_does(folder, run, tmp_path):
         results = evaluate_files(
             run.parent / "data/labels.json", tmp_path / model / "panoptic.json"
         )
-        scores.append(results["panoptic"]["all"]["pq"])
+        scores.append(results["PQ"])
     assert scores[0] > 50
     assert scores[1] == pytest.approx(scores[0], abs=0.3)
 

@@ -30,7 +30,7 @@ def test_empty_strips_are_left_out():
 
 @pytest.mark.parametrize(("background", "strips"), [(False, 0), (True, 4)])
 def test_features_come_from_inside_masks_and_from_the_strips(tmp_path, background, strips):
-    # The sky hides 3 by 4 of the cells of the person's 7 by 7 lattice.
+    # The sky hides 3 by 4 of the cells of the person's 7 by 7 RoI.
     cfg = tiny_config(write_dataset(tmp_path, [[(1, 20, 10, 10, 38, 38), (2, 7, 26, 22, 38, 38)]]))
     inputs = PanopticMapper(cfg)(training_records(cfg)[0])
     features = image_features(build_model(cfg).eval(), inputs, background)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from panoptic_comp.evaluation.comparison import RESAMPLES
+from panoptic_comp.evaluation.bootstrap import interval, resampled_weights
 from panoptic_comp.evaluation.quality import panoptic_quality
 
 
@@ -24,10 +24,7 @@ class Gain:
 
 def measure_gain(before: np.ndarray, after: np.ndarray, classes: slice = slice(None)) -> Gain:
     """By a paired bootstrap over (images, classes, 6) counts."""
-    count = len(before)
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    weights = np.vstack([np.ones(count), draws])
+    weights = np.vstack([np.ones(len(before)), resampled_weights(len(before))])
     old, new = (panoptic_quality(np.tensordot(weights, c[:, classes], 1)) for c in (before, after))
     observed, *resampled = (new - old).tolist()
-    low, high = np.percentile(resampled, [2.5, 97.5]).tolist()
-    return Gain(float(new[0]), observed, low, high, float(np.std(resampled)))
+    return Gain(float(new[0]), observed, *interval(resampled), float(np.std(resampled)))
