@@ -1,6 +1,7 @@
 """Small datasets and configs that tests share."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -111,6 +112,10 @@ def tiny_overrides(labels, out, *more):
 
 def tiny_config(labels, *more):
     return load_config("cpu/demo.yaml", tiny_overrides(labels, labels.parent / "run", *more))
+
+
+def snippets(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (REPO / "docs" / page).read_text(), re.DOTALL)
 
 
 def as_arguments(overrides):

@@ -1,7 +1,6 @@
 """The snippets of the pages on predicting run as they are written."""
 
 import json
-import re
 import shlex
 import shutil
 
@@ -9,11 +8,7 @@ import cv2
 import pytest
 
 from tests.commands.helpers import command
-from tests.helpers import CLASSES, REPO
-
-
-def snippets(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (REPO / "docs" / page).read_text(), re.DOTALL)
+from tests.helpers import CLASSES, snippets
 
 
 @pytest.fixture(autouse=True)

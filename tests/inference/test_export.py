@@ -15,9 +15,8 @@ from panoptic_comp import Calibration, Predictor, UserError, load_config
 from panoptic_comp.inference.export import export_model
 from panoptic_comp.inference.onnx_model import OnnxModel, _input_size
 from tests.commands.helpers import command, failure
-from tests.helpers import REPO, evaluate_files, tiny_config
+from tests.helpers import REPO, evaluate_files, snippets, tiny_config
 from tests.modeling.helpers import MODELS, model_and_batch
-from tests.test_predict_docs import snippets
 
 FP32 = ["PANOPTIC_COMP.TEST_PRECISION", "fp32"]
 # Python takes a module that is None here for one that is not installed.

@@ -13,7 +13,7 @@ from panoptic_comp.fusion.greedy import GreedyMerge
 from panoptic_comp.fusion.panoptic_head import PanopticHead
 from panoptic_comp.ops import backends
 from tests.fusion.helpers import random_evidence
-from tests.helpers import BACKGROUND, STREET, write_dataset
+from tests.helpers import BACKGROUND, STREET, snippets, write_dataset
 from tests.modeling.helpers import MODELS, OperatorCount, model_and_batch
 
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -120,6 +120,15 @@ def test_a_registered_subclass_keeps_its_semantic_head(labels):
     model, batch = model_and_batch(labels, "MODEL.META_ARCHITECTURE", "MyPanopticModel")
     assert "loss_panoptic" in model(batch)
     assert model.eval()(batch)[0]["sem_seg"].shape == (4, 64, 96)
+
+
+def test_the_manuals_mask_head_changes_the_scores(labels):
+    exec(snippets("architecture.md", "python")[0], {})
+    scores = []
+    for name in ("SubjectAttentionMaskHead", "CautiousMaskHead"):
+        model, batch = model_and_batch(labels, "MODEL.ROI_MASK_HEAD.NAME", name)
+        scores.append(model.eval().evidence(batch)[0].scores)
+    assert len(scores[0]) and (scores[1] < scores[0]).all()
 
 
 def test_without_postprocessing_it_gives_what_panoptic_fpn_gives(labels):
