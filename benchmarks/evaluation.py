@@ -16,7 +16,6 @@ from processes import OURS, measure
 
 PANOPTICAPI = "import sys; from panopticapi.evaluation import pq_compute; pq_compute(*sys.argv[1:])"
 # Under the command's own name, the package starts without Detectron2.
-AS_COMMAND = "import sys; sys.argv[0] = 'panoptic-comp';"
 WITHOUT_OCCLUSION = (
     "import numpy; from panoptic_comp.evaluation import image_scores as s, occlusion;"
     "s.describe_things = lambda *_: numpy.zeros(0, occlusion.THING);"
@@ -48,8 +47,8 @@ def main() -> None:
         for count in (args.images // 10, args.images):
             for path, content in zip(paths, contents, strict=True):
                 path.write_text(json.dumps(repeated(content, ids, count)))
-            measure(f"evaluate, {count} images", AS_COMMAND + OURS, *ours)
-        measure("without the occlusion measures", AS_COMMAND + WITHOUT_OCCLUSION + OURS, *ours)
+            measure(f"evaluate, {count} images", OURS, *ours)
+        measure("without the occlusion measures", WITHOUT_OCCLUSION + OURS, *ours)
         if find_spec("panopticapi"):
             measure("panopticapi", PANOPTICAPI, *paths, *args.masks)
 

@@ -8,7 +8,8 @@ import subprocess
 import sys
 import time
 
-OURS = "import sys; from panoptic_comp.commands import main; main(sys.argv[1:])"
+# Under the command's own name, the package imports only what the subcommand needs.
+OURS = "import sys; sys.argv[0] = 'panoptic-comp'; from panoptic_comp.commands import main; main()"
 
 
 def measure(name: str, code: str, *arguments: object) -> None:

@@ -7,7 +7,7 @@ import pytest
 from tests.helpers import REPO
 
 LAYERS = [
-    *("errors", "files", "structures", "ops", "data", "evaluation", "fusion", "config"),
+    *("errors", "files", "structures", "config", "ops", "data", "evaluation", "fusion"),
     *("modeling", "completion", "report", "runs", "inference", "training", "plugin", "commands"),
 ]
 PACKAGE = REPO / "panoptic_comp"

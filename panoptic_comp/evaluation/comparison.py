@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from panoptic_comp.evaluation.bootstrap import RESAMPLES as RESAMPLES
 from panoptic_comp.evaluation.bootstrap import interval, resampled_weights
 from panoptic_comp.evaluation.image_scores import DatasetScores
 from panoptic_comp.evaluation.quality import class_recalls, group_scores

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from tqdm import tqdm
 
 from panoptic_comp.data.labels import read_labelled_photo, read_panoptic
-from panoptic_comp.evaluation.comparison import RESAMPLES
+from panoptic_comp.evaluation.bootstrap import RESAMPLES
 from panoptic_comp.evaluation.occlusion import MISSES
 from panoptic_comp.evaluation.quality import pooled_quality
 from panoptic_comp.evaluation.result_files import ScoredFile

@@ -12,6 +12,7 @@ from detectron2.data.transforms import ResizeShortestEdge
 from PIL import Image
 
 from panoptic_comp import Calibration, Predictor, UserError, load_config
+from panoptic_comp.data.labels import Source
 from panoptic_comp.inference.export import export_model
 from panoptic_comp.inference.onnx_model import OnnxModel, _input_size
 from tests.commands.helpers import command, failure
@@ -61,7 +62,7 @@ def test_it_scores_as_torch_does(folder, run, tmp_path):
         options = "--model", folder / model, "--score-threshold", 0.5, "--out", tmp_path / model
         command("predict", folder / "photos", *options)
         results = evaluate_files(
-            run.parent / "data/labels.json", tmp_path / model / "panoptic.json"
+            Source(run.parent / "data/labels.json"), tmp_path / model / "panoptic.json"
         )
         scores.append(results["PQ"])
     assert scores[0] > 50
