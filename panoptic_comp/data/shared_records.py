@@ -23,9 +23,14 @@ class SharedRecords:
     """
 
     def __init__(self, records: Iterable[Record]) -> None:
-        handle, self._path = tempfile.mkstemp(".records", "panoptic_comp_")
-        weakref.finalize(self, _remove, self._path, os.getpid())
-        with os.fdopen(handle, "wb") as file:
+        handle, name = tempfile.mkstemp(".records", "panoptic_comp_")
+        weakref.finalize(self, _remove, handle, name, os.getpid())
+        self._path = name
+        if Path(descriptor := f"/proc/{os.getpid()}/fd/{handle}").exists():
+            # On Linux the workers need no name, so even a killed run leaves no file behind.
+            Path(name).unlink()
+            self._path = descriptor
+        with os.fdopen(handle, "wb", closefd=False) as file:
             sizes = [file.write(pickle.dumps(r, pickle.HIGHEST_PROTOCOL)) for r in records]
         self._offsets = np.cumsum([0, *sizes])
 
@@ -45,6 +50,7 @@ class SharedRecords:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def _remove(path: str, owner: int) -> None:
+def _remove(handle: int, path: str, owner: int) -> None:
     if os.getpid() == owner:  # A forked worker inherits the finaliser.
+        os.close(handle)
         Path(path).unlink(missing_ok=True)

@@ -1,4 +1,6 @@
 import pickle
+import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -96,12 +98,14 @@ def test_each_file_is_parsed_once_however_often_its_records_are_wanted(labels, m
     assert sorted(parsed) == [instances, labels]
 
 
-def test_a_spawned_worker_gets_the_records_place_and_no_copy():
+def test_a_spawned_worker_gets_the_records_place_and_no_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     records = [{"number": number, "labels": bytes(10_000)} for number in range(100)]
     shared = SharedRecords(records)
     sent = pickle.dumps(shared)
     assert len(sent) < 2000
     assert list(pickle.loads(sent)) == records
+    assert sys.platform != "linux" or not any(tmp_path.iterdir())  # A kill would leave it.
 
 
 def test_the_unaugmented_view_has_targets_and_leaves_the_label_records_behind(labels):
