@@ -51,7 +51,7 @@ def cache_features(backbone: Any, folder: Path) -> None:
     compute, strides = backbone.forward, {k: v.stride for k, v in backbone.output_shape().items()}
 
     def features_of(image: Tensor) -> dict[str, Tensor]:
-        # Without the padding that other images of its batch have caused.
+        # The padding that other images of the batch have caused is cut off.
         height, width = (
             -(-(int(image.any(0).any(axis).nonzero().max()) + 1) // _PADDING) * _PADDING
             for axis in (1, 0)

@@ -28,9 +28,11 @@ def main() -> None:
     weights = Checkpoint(cfg.MODEL.WEIGHTS).weights
     trained = {key: value for key, value in weights.items() if not key.startswith(FROZEN)}
 
-    # Nothing is kept of where or how it was trained.
+    # The package keeps nothing of where or how the run was trained.
     cfg.DATASETS, cfg.SOLVER = defaults.DATASETS, defaults.SOLVER
-    cfg.PANOPTIC_COMP.DATA = defaults.PANOPTIC_COMP.DATA
+    for section in ("DATA", "FINE_TUNING", "FUSION"):
+        cfg.PANOPTIC_COMP[section] = defaults.PANOPTIC_COMP[section]
+    cfg.DATALOADER.NUM_WORKERS = 0
     cfg.MODEL.WEIGHTS, cfg.OUTPUT_DIR = WEIGHTS, "output/starter"
     header = "# Written by tools/export_starter.py. docs/starter.md describes the model.\n"
     write_text(STARTER_CONFIG, header + changed_settings(cfg))

@@ -45,7 +45,8 @@ class StarterHandler(PathHandler):
 def _assemble(checkpoint: Path) -> None:
     logger.info("Preparing the starter model in %s. This happens once.", checkpoint)
     cfg = read_config(STARTER_CONFIG)
-    with torch.random.fork_rng(devices=[]):  # or a seeded run would differ the first time
+    # A seeded run would otherwise draw other numbers the first time.
+    with torch.random.fork_rng(devices=[]):
         backbone = TimmBackbone(cfg)
         backbone.fetch_weights()
     layers = {key: value.float() for key, value in load_file(LAYERS).items()}

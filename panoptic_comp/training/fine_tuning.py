@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 def load_start(model: nn.Module, checkpoint: Checkpoint, categories: Categories) -> None:
     if checkpoint.content.get("matching_heuristics"):
-        # An ImageNet file, whose layers Detectron2 renames.
+        # This is an ImageNet file, whose layers Detectron2 renames.
         DetectionCheckpointer(model).load(checkpoint.path)
         return
     weights = reusable_weights(model, checkpoint, categories)

@@ -87,7 +87,7 @@ def train(
 def training_config(source: str | Path, overrides: Sequence[Any], resume: bool) -> CfgNode:
     """The checked settings of a new or a resumed run, scaled to the number of processes."""
     if is_starter(source):
-        raise UserError("To fine-tune the starter model, train with --config-file cpu/photos.yaml.")
+        raise UserError("To fine-tune the starter, train with --data, or with cpu/photos.yaml.")
     cfg = read_config(source, overrides)
     folder = Path(cfg.OUTPUT_DIR)
     check_safe_to_train(folder, resume)

@@ -24,7 +24,7 @@ from panoptic_comp.errors import UserError
 from panoptic_comp.files import read_json, write_json
 from panoptic_comp.runs.configs import read_config
 from panoptic_comp.runs.datasets import configure_datasets, source_overrides
-from panoptic_comp.runs.folder import CONFIG
+from panoptic_comp.runs.folder import CONFIG, OWN_CALIBRATION
 from panoptic_comp.training.baseline import needs_baseline_run
 from panoptic_comp.training.own_data.schedule import default_steps
 from panoptic_comp.training.own_data.scoring import RESULTS
@@ -160,6 +160,8 @@ def _plan(config: str | Path, data: Source, overrides: Sequence[Any]) -> list[An
     if validation_source and "PANOPTIC_COMP.DATA.TEST.LABELS" not in overrides[::2]:
         named += source_overrides("TEST", validation_source)
     cfg = read_config(config, [*named, *overrides])
+    run = Path(cfg.OUTPUT_DIR)
+    _check_nothing_is_lost(run)
     cfg.DATASETS.TEST = ()
     configure_datasets(cfg)
     if needs_baseline_run(cfg):
@@ -171,10 +173,9 @@ def _plan(config: str | Path, data: Source, overrides: Sequence[Any]) -> list[An
     split = split_images(training.dataset.records, candidates, limit)
     scored = training if split.is_held_out or validation is None else validation
 
-    run = Path(cfg.OUTPUT_DIR)
+    write_json(run / _SPLIT_NOTES, {"from_training_set": split.is_held_out, "caveat": split.caveat})
     write_subset(run / _TRAIN_LIST, split.train)
     write_subset(run / _VALIDATION_LIST, split.validation)
-    write_json(run / _SPLIT_NOTES, {"from_training_set": split.is_held_out, "caveat": split.caveat})
     logger.info(
         "%d images to train on, and %d to validate, as listed in %s.",
         *(len(split.train), len(split.validation), run / _TRAIN_LIST.parent),
@@ -189,6 +190,14 @@ def _plan(config: str | Path, data: Source, overrides: Sequence[Any]) -> list[An
         *source_overrides("TEST", replace(scored.source, subset=_VALIDATION_LIST)),
         *("PANOPTIC_COMP.FINE_TUNING.ENABLED", True),
     ]
+
+
+def _check_nothing_is_lost(run: Path) -> None:
+    """The notes are written first, so they mark the folder of an earlier attempt."""
+    written = _TRAIN_LIST, _VALIDATION_LIST, RESULTS, OWN_CALIBRATION, "report.html"
+    for path in (run / name for name in written):
+        if path.exists() and not (run / _SPLIT_NOTES).exists():
+            raise UserError(f"Training would overwrite your {path}. Choose another --out.")
 
 
 def _validation_limit(cfg: CfgNode, records: Sequence[Record]) -> int:

@@ -34,6 +34,8 @@ from panoptic_comp.runs.saved_predictions import PREDICTIONS, describe_truth
 from panoptic_comp.structures import Evidence
 
 RESULTS = "results.json"
+# For writing the last checkpoint, and leaving the program.
+_SAVING_SECONDS = 4
 
 Predicted = Sequence[tuple[Record, Evidence]]
 
@@ -73,8 +75,8 @@ def estimate_seconds(cfg: CfgNode, network: Any) -> float:
     with redirect_stderr(io.StringIO()):
         _fitted_merger(cfg, predicted)
     predicting, calibrating = middle - start, time.monotonic() - middle
-    # Each image is in two calibrations. Saving and the report cost about as much as ten images.
-    return (len(records) + 10) * (predicting + 2 * calibrating)
+    # Each image is in two calibrations. A few more images stand for the report's pictures.
+    return (len(records) + 4) * (predicting + 2 * calibrating) + _SAVING_SECONDS
 
 
 def _validation_records(cfg: CfgNode) -> list[Record]:

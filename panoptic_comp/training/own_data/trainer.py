@@ -27,9 +27,9 @@ from panoptic_comp.training.trainer import Trainer
 logger = logging.getLogger(__name__)
 
 # The completion model's share of the time, and the most seconds that it gets.
-_COMPLETION_SHARE, _COMPLETION_SECONDS = 0.07, 60
+_COMPLETION_SHARE, _COMPLETION_SECONDS = 0.05, 60
 # Without a time limit, it gets this long for each training step of the run.
-_COMPLETION_SECONDS_PER_STEP = 0.04
+_COMPLETION_SECONDS_PER_STEP = 0.03
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 

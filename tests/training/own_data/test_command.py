@@ -67,7 +67,7 @@ def test_one_command_trains_calibrates_scores_and_says_how_to_predict(export, tm
     assert "choose another --out" in other
 
 
-def test_no_image_is_scored_with_a_calibration_that_saw_it(export, tmp_path, monkeypatch):
+def test_no_image_is_scored_with_a_calibration_that_saw_it(export, tmp_path, monkeypatch, device):
     fit, scored = scoring._fitted_merger, []
 
     def watched(cfg, predicted):
@@ -79,7 +79,8 @@ def test_no_image_is_scored_with_a_calibration_that_saw_it(export, tmp_path, mon
         return merge
 
     monkeypatch.setattr(scoring, "_fitted_merger", watched)
-    fine_tune(export, tmp_path, config="cpu/demo.yaml", overrides=[*SMALL, "SOLVER.MAX_ITER", 1])
+    overrides = [*SMALL, "SOLVER.MAX_ITER", 6, "MODEL.DEVICE", device]
+    fine_tune(export, tmp_path, config="cpu/demo.yaml", overrides=overrides)
     assert scored == [False] * 4
 
 
@@ -109,7 +110,7 @@ def test_a_stopped_run_resumes_with_the_time_that_is_left(
     assert len(rates) == 10
     assert rates[2:] == sorted(rates[2:], reverse=True)
     assert rates[-1] < 0.1 * max(rates)
-    assert completion_seconds == [pytest.approx(4.2)]
+    assert completion_seconds == [pytest.approx(3)]
     assert torch.load(tmp_path / "model_final.pth")["iteration"] == 9
 
     assert fine_tune(None, tmp_path, resume=True, started=51).results["images"] == 1
@@ -131,3 +132,10 @@ def test_a_stopped_run_resumes_with_the_time_that_is_left(
 def test_a_mistake_gets_a_short_message_and_leaves_no_folder(export, tmp_path, arguments, cause):
     assert cause in failure("train", "--data", export, "--out", tmp_path / "run", *arguments)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_list_of_the_users_own_is_not_overwritten(export, tmp_path):
+    (tmp_path / "split").mkdir()
+    (tmp_path / "split/val.txt").write_text("mine")
+    assert "would overwrite your" in failure("train", "--data", export, "--out", tmp_path)
+    assert (tmp_path / "split/val.txt").read_text() == "mine"
