@@ -15,8 +15,8 @@ from typing import Any
 from processes import OURS, measure
 
 PANOPTICAPI = "import sys; from panopticapi.evaluation import pq_compute; pq_compute(*sys.argv[1:])"
-# Under the command's own name, the package starts without Detectron2.
 WITHOUT_OCCLUSION = (
+    "import sys; sys.argv[0] = 'panoptic-comp';"
     "import numpy; from panoptic_comp.evaluation import image_scores as s, occlusion;"
     "s.describe_things = lambda *_: numpy.zeros(0, occlusion.THING);"
     "s._false_things = lambda *_: numpy.zeros(0, s.FALSE_THING);"
