@@ -26,7 +26,8 @@ PHOTO = Path(__file__).parents[1] / "docs/astronaut.jpg"
 
 def time_starter(watch: Stopwatch) -> Outcome:
     """Through `Predictor`, on a 640x480 photograph in memory."""
-    predictor, count = Predictor(device=watch.device), 64 if watch.is_cuda else 4
+    predictor = Predictor(device=watch.device, overrides={"PANOPTIC_COMP.CUDA_GRAPHS": True})
+    count = 64 if watch.is_cuda else 4
     with Image.open(PHOTO) as image:
         photo = np.array(image.convert("RGB").resize((640, 480)))
     rivals = {"one": partial(predictor, photo), "list": partial(predictor, [photo] * count)}

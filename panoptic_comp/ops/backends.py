@@ -4,6 +4,7 @@ An operator has up to three forms: one for tensors in the host's memory, whose v
 to look at; a Triton kernel for CUDA; and a portable one with fixed shapes, which is exported.
 """
 
+import os
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
@@ -39,4 +40,5 @@ def on_valid_rows(
 
 @cache
 def _has_triton(device: torch.device) -> bool:
-    return find_spec("triton") is not None and torch.cuda.get_device_capability(device) >= (8, 0)
+    is_wanted = os.environ.get("PANOPTIC_COMP_TRITON") != "0" and find_spec("triton") is not None
+    return is_wanted and torch.cuda.get_device_capability(device) >= (8, 0)

@@ -144,7 +144,8 @@ def test_without_postprocessing_it_gives_what_panoptic_fpn_gives(labels):
 @needs_gpu
 @every_model
 def test_a_graph_gives_the_eager_outputs_and_follows_changes(labels, name):
-    model, batch = model_and_batch(labels, *MODELS[name], "MODEL.DEVICE", "cuda")
+    settings = "MODEL.DEVICE", "cuda", "PANOPTIC_COMP.CUDA_GRAPHS", True
+    model, batch = model_and_batch(labels, *MODELS[name], *settings)
     eager = copy.deepcopy(model.eval())
     eager.graphs = None
 

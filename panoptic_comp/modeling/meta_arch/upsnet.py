@@ -63,7 +63,7 @@ class UPSNet(GeneralizedRCNN):
         loss_settings: LossSettings | None = None,
         augmentation: MultiScaleFlip | None = None,
         test_dtype: torch.dtype = torch.float32,
-        cuda_graphs: bool = True,
+        cuda_graphs: bool = False,
         **kwargs: Any,
     ) -> None:
         """
