@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("labels", nargs="+", type=Path, help=LABELS_HELP)
     parser.add_argument("--out", required=True, type=Path, metavar="FILE")
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--seconds", type=float, default=50, help="the default suits an H100")
+    parser.add_argument("--seconds", type=float, default=70, help="the default suits an H100")
     parser.add_argument("--batch-size", type=int, default=512)
     add_kinds(parser)
     without_traceback(partial(train, parser.parse_args()))

@@ -121,20 +121,26 @@ def _complete(
     reach, left, top = crops.enlarge(levels, place, int(255 * HIDDEN_THRESHOLD))
     places = crops.places[top : top + reach.shape[0], left : left + reach.shape[1]]
     visible = places == place
-    reach &= ~visible
-    covering = places[reach]
-    areas = np.bincount(covering)
     # Of two things only one is behind, and the other's reach into it is dropped.
-    hiders = [
-        other
-        for other in np.flatnonzero(areas).tolist()
-        if can_hide[other] and (not crops.is_thing[other] or _lead(beliefs, other, place) > 0)
-    ]
-    area = int(np.count_nonzero(visible))
+    may_hide = can_hide.copy()
+    for other in np.flatnonzero(np.bincount(places[reach])).tolist():
+        if crops.is_thing[other]:
+            may_hide[other] = _lead(beliefs, other, place) > 0
+    reach = _joined(reach & may_hide[places], visible)
+
+    areas, area = np.bincount(places[reach]), int(np.count_nonzero(visible))
     # An outline that is a little off lays a sliver on what lies beside it, which hides nothing.
-    least = {True: _THING_SLIVER * area, False: _STUFF_SLIVER * (area + len(covering))}
-    named = [other for other in hiders if areas[other] > least[crops.is_thing[other]]]
-    reach[reach] = np.isin(covering, hiders if named else [])
+    slivers = np.where(crops.is_thing, _THING_SLIVER * area, _STUFF_SLIVER * (area + areas.sum()))
+    named = np.flatnonzero(areas > slivers[: len(areas)]).tolist()
     named.sort(key=lambda other: -areas[other])
     hidden_by = tuple(panoptic.segments[other - 1].id for other in named if other)
-    return Amodal.from_crop(reach | visible, (left, top), crops.places.shape, area, hidden_by)
+    whole = reach | visible if named else visible
+    return Amodal.from_crop(whole, (left, top), crops.places.shape, area, hidden_by)
+
+
+def _joined(hidden: np.ndarray, visible: np.ndarray) -> np.ndarray:
+    """The hidden part, without any islands that do not reach the visible one."""
+    count, pieces = cv2.connectedComponents((hidden | visible).view(np.uint8))
+    is_joined = np.zeros(count, dtype=bool)
+    is_joined[pieces[visible]] = True
+    return hidden & is_joined[pieces]

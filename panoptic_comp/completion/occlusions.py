@@ -23,14 +23,17 @@ from panoptic_comp.completion.crops import (
     UNKNOWN_CLASS,
     crop_size,
 )
+from panoptic_comp.completion.roughness import Roughness
 from panoptic_comp.completion.shapes import BITMAP, BORDER, Layout, Shape, geometric_shapes
 
 # The share of the samples in each band of hidden share. Hardly anything can be said of the last.
 _BAND_BOUNDS = (0.02, 0.1, 0.25, 0.4, 0.55, 0.7, 0.85)
 _BAND_SHARES = (0.26, 0.1, 0.15, 0.19, 0.16, 0.09, 0.05, 1e-6)
 _CANDIDATES = 3
-_ROUGH_SIDE = 32
+# Candidates are measured on a smaller grid, since only some are then drawn in full.
+_SKETCH_SIDE = 32
 _NUM_GEOMETRIC = 200
+_GEOMETRIC_WEIGHT = 0.1
 _SQUARE = 0
 
 
@@ -74,6 +77,7 @@ class Occlusions:
         self, shapes: Sequence[Shape], layouts: Sequence[Layout], device: str, seed: int = 0
     ) -> None:
         self.device = device
+        self.rough_share = 0.5  # of the samples, which get outlines like a model's
         self.generator = torch.Generator(device).manual_seed(seed)
         rows = [*geometric_shapes(_NUM_GEOMETRIC), *sorted(shapes, key=lambda shape: shape.code)]
         self.bitmaps, self.codes, self.aspects, self.frames = self._columns(rows)
@@ -93,7 +97,8 @@ class Occlusions:
         )
         weights = weights.nan_to_num(0).float()
         self.weights = (
-            weights / weights.sum().clamp(min=1) + self.is_geometric * 0.06 / _NUM_GEOMETRIC
+            weights / weights.sum().clamp(min=1)
+            + self.is_geometric * _GEOMETRIC_WEIGHT / _NUM_GEOMETRIC
         )
         # A shape that the frame has cut cannot lie in the middle of a sample.
         self.uncut = torch.where(self.is_geometric | (kept & ~self.is_cut))[0]
@@ -101,15 +106,16 @@ class Occlusions:
     def draw(self, count: int) -> tuple[Samples, Tensor]:
         """Samples, and the shape that is the subject of each."""
         layers, frames = self._arrange(_CANDIDATES * count)
-        hidden_share, centre, size = self._measure(layers, frames)
+        roughness = self._roughness(len(frames), self.rough_share)
+        hidden_share, centre, size = self._measure(layers, frames, roughness)
         bands = torch.bucketize(hidden_share, self._tensor(_BAND_BOUNDS))
         drawn = F.one_hot(bands, len(_BAND_SHARES)).sum(0)
         weights = (self._tensor(_BAND_SHARES) / drawn)[bands]
         chosen = torch.multinomial(weights, count, generator=self.generator)
         layers = _Layers(*(field[chosen] for field in layers))
-        return self._render(layers, frames[chosen], centre[chosen], size[chosen]), layers.shape[
-            :, 0
-        ]
+        roughness = Roughness(*(field[chosen] for field in roughness))
+        samples = self._render(layers, frames[chosen], centre[chosen], size[chosen], roughness)
+        return samples, layers.shape[:, 0]
 
     def batches(self, size: int) -> Iterator[Samples]:
         """Endless batches. Several are drawn at once, since drawing takes many small steps."""
@@ -125,7 +131,8 @@ class Occlusions:
             shapes[:, None], centre[:, None], half_size[:, None], zeros, zeros, yes, yes, ~yes
         )
         frames = self.frames[shapes] * half_size.repeat(1, 2)
-        return self._render(layers, frames, centre, 2 * half_size, noise=0).planes
+        exact = self._roughness(len(shapes), 0)
+        return self._render(layers, frames, centre, 2 * half_size, exact, noise=0).planes
 
     def _arrange(self, count: int) -> tuple[_Layers, Tensor]:
         """Layers, and the (N, 4) frames of their images."""
@@ -255,20 +262,36 @@ class Occlusions:
             shape, centre, half_size, angle, depth, is_thing | is_stuff, is_thing, is_stuff
         )
 
-    def _measure(self, layers: _Layers, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _roughness(self, count: int, share: float) -> Roughness:
+        blur = self._uniform(0.7, 2.5, count) * self._chance(share, count)
+        return Roughness(
+            blur, self._uniform(0.45, 0.68, count), self._normal(0.12, count, 2, 14, 14)
+        )
+
+    def _measure(
+        self, layers: _Layers, frames: Tensor, roughness: Roughness
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Roughly, the subject's hidden share, and its visible box's centre and size."""
         size = 2 * _extent(layers.half_size[:, 0], layers.angle[:, 0])
-        points = self._points(0 * size, size, _ROUGH_SIDE)
+        points = self._points(0 * size, size, _SKETCH_SIDE)
         coverage = self._coverage(layers, points)
         whole = (coverage[:, 0] > 0.5) & _inside(frames, points)
         visible = whole & ((coverage * (layers.depth > 0)[..., None, None]).amax(1) <= 0.5)
         hidden_share = 1 - visible.sum((1, 2)) / whole.sum((1, 2)).clamp(min=1)
+        # The box must fit the rough mask, or its slack would give the roughness away.
+        visible = roughness._replace(waves=0 * roughness.waves).apply(visible[:, None])[:, 0]
         used = torch.stack([visible.any(1), visible.any(2)], 1)
         low, high = points.where(used, 99).amin(2), points.where(used, -99).amax(2)
-        return hidden_share, (low + high) / 2, (high - low).clamp(min=0) + size / _ROUGH_SIDE
+        return hidden_share, (low + high) / 2, (high - low).clamp(min=0) + size / _SKETCH_SIDE
 
     def _render(
-        self, layers: _Layers, frames: Tensor, centre: Tensor, size: Tensor, noise: float = 1
+        self,
+        layers: _Layers,
+        frames: Tensor,
+        centre: Tensor,
+        size: Tensor,
+        roughness: Roughness,
+        noise: float = 1,
     ) -> Samples:
         count, width = layers.shape.shape
         crop_width, crop_height = crop_size(*size.unbind(1))
@@ -284,6 +307,16 @@ class Occlusions:
         top_rank = (hiding.view(torch.uint8) * ranks[..., None, None]).amax(1).long()
         top = back_to_front.gather(1, top_rank.flatten(1)).view_as(top_rank)
         is_labelled = covered.gather(1, top[:, None])[:, 0]
+        hidden = covered[:, 0] & (top > 0)
+        is_thing = is_labelled & layers.is_thing.gather(1, top.flatten(1)).view_as(top)
+        masks = torch.stack([is_thing & (top == 0), is_thing & (top > 0)], 1)
+        subject, others = (roughness.apply(masks) & inside[:, None]).unbind(1)
+        is_labelled = subject | (is_labelled & ~is_thing) | (masks[:, 1] & others)
+        top = top * ~subject
+        # What the rough mask misses counts as hidden only where it leads to the hidden part.
+        hidden = (
+            (F.max_pool2d(hidden[:, None].float(), 5, 1, 2)[:, 0] > 0) & covered[:, 0] & ~subject
+        )
 
         def painted(values: Tensor) -> Tensor:
             return values.gather(1, top.flatten(1)).view_as(top) * is_labelled
@@ -295,7 +328,7 @@ class Occlusions:
         planes = torch.stack([roles, segments, painted(self._classes(layers, noise))], 1).float()
         overlaps = (covered & covered[:, :1]).view(torch.uint8).amax((2, 3))
         in_front = painted(layers.depth.sign() * overlaps * layers.is_thing)
-        return Samples(planes, covered[:, 0] & (roles != SUBJECT), in_front)
+        return Samples(planes, hidden, in_front)
 
     def _classes(self, layers: _Layers, noise: float) -> Tensor:
         """(N, L). Some classes are withheld or wrong, so that the network does without them."""

@@ -143,7 +143,7 @@ def geometric_shapes(count: int) -> Iterator[Shape]:
     rng = np.random.default_rng(0)
     for index in range(count):
         kind = index % 4
-        corners = [4, 90, int(rng.integers(3, 9)), 180][kind]
+        corners = [4, 90, int(rng.choice([3, 3, 3, 4, 5, 6, 8])), 180][kind]
         angles = (np.arange(corners) + 0.5) * 2 * np.pi / corners
         radii = np.ones(corners)
         if kind == 2:

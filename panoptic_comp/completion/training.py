@@ -29,13 +29,25 @@ class Examples:
 def train_network(
     class_names: Sequence[str], examples: Examples, seconds: float, device: str, batch_size: int
 ) -> CompletionNetwork:
-    """A new network. Once it can tell which shapes are not whole, it goes on without them."""
+    """A new network, in three stages: on all shapes, on the surely whole, and on rough masks."""
     network = CompletionNetwork(class_names).to(device)
     occlusions = Occlusions(examples.shapes, examples.layouts, device)
-    fit(network, mixed_batches(occlusions, examples, batch_size), 0.7 * seconds, 3e-3)
+    rough_share, occlusions.rough_share = occlusions.rough_share, 0
+    fit(network, mixed_batches(occlusions, examples, batch_size), 0.5 * seconds, 3e-3)
     drop_doubtful_shapes(network, occlusions, 0.3)
-    fit(network, mixed_batches(occlusions, examples, batch_size), 0.3 * seconds, 1.5e-3)
+    fit(network, mixed_batches(occlusions, examples, batch_size), 0.2 * seconds, 1.5e-3)
+    occlusions.rough_share = rough_share
+    _fine_tune(network, mixed_batches(occlusions, examples, min(batch_size, 32)), 0.3 * seconds)
     return network
+
+
+def _fine_tune(network: CompletionNetwork, batches: Iterator[Samples], seconds: float) -> None:
+    """Train on small batches, then go halfway back, which keeps most of what was known before."""
+    earlier = [parameter.detach().clone() for parameter in network.parameters()]
+    fit(network, batches, seconds, 3e-4, keep_statistics=True)
+    with torch.no_grad():
+        for parameter, before in zip(network.parameters(), earlier, strict=True):
+            parameter.lerp_(before, 0.5)
 
 
 def mixed_batches(occlusions: Occlusions, examples: Examples, size: int) -> Iterator[Samples]:

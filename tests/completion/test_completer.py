@@ -107,6 +107,13 @@ def test_of_two_things_only_the_one_behind_reaches_into_the_other():
     assert np.array_equal(amodal[2].mask(), right)
 
 
+def test_a_hidden_part_that_does_not_join_the_visible_one_is_dropped():
+    left, right = disc(100, 100, 30), disc(160, 100, 20)
+    panoptic = scene((3, SKY, X >= 0), (1, QUINCE, left), (2, QUINCE, right))
+    amodal = Completer(everywhere, [])(panoptic, CLASSES)[1]
+    assert (amodal.hidden_by, amodal.visible_fraction) == ((), 1)
+
+
 def test_a_crowd_hides_and_is_not_completed():
     panoptic = scene((1, QUINCE, disc(100, 100)), (2, QUINCE, True, disc(150, 100)))
     amodal = Completer(everywhere, [])(panoptic, CLASSES)

@@ -13,6 +13,7 @@ from panoptic_comp.completion.crops import ROLE, SEGMENT, SUBJECT, Crops, class_
 from panoptic_comp.completion.examples import add_examples
 from panoptic_comp.completion.network import FILE_NAME, load_network
 from panoptic_comp.completion.occlusions import Occlusions
+from panoptic_comp.completion.roughness import Roughness
 from panoptic_comp.completion.shapes import study
 from panoptic_comp.completion.training import Examples, mixed_batches, train_network
 from panoptic_comp.data.labels import Source
@@ -73,6 +74,7 @@ def test_made_up_samples_hide_parts_of_the_shape_behind_what_is_in_front():
     occlusions = Occlusions(
         *studied((1, QUINCE, disc(100, 100)), (2, QUINCE, disc(220, 100))), "cpu"
     )
+    occlusions.rough_share = 0
     samples, _ = occlusions.draw(64)
     visible = samples.planes[:, ROLE] == SUBJECT
     shares = samples.hidden.sum((1, 2)) / (samples.hidden | visible).sum((1, 2))
@@ -80,6 +82,15 @@ def test_made_up_samples_hide_parts_of_the_shape_behind_what_is_in_front():
     assert not (samples.hidden & visible).any()
     assert samples.in_front[samples.hidden].unique().tolist() == [0, 1]
     assert (samples.in_front == -1).any()
+
+
+def test_roughness_rounds_corners_and_spares_exact_samples_and_threads():
+    masks = torch.zeros(3, 1, 32, 32, dtype=torch.bool)
+    masks[:2, :, 8:24, 8:24], masks[2, :, 16] = True, True
+    roughness = Roughness(torch.tensor([2.0, 0, 2]), torch.full((3,), 0.5), torch.zeros(3, 2, 4, 4))
+    rough = roughness.apply(masks)
+    assert rough[0, 0, 8, 16] and not rough[0, 0, 8, 8]
+    assert torch.equal(rough[1:], masks[1:])
 
 
 def test_true_amodal_labels_give_shapes_and_samples(tmp_path):
@@ -117,7 +128,7 @@ def test_adapting_learns_what_the_shipped_model_cannot_know(tmp_path, ticks, mon
 
     monkeypatch.setattr(adaptation, "_READING", 0.4)
     images = [[thing(x, 15 + n) for x in range(30, 300, 60)] for n in range(14)]
-    assert adaptation.adapt(amodal_dataset(tmp_path, images), tmp_path, 50)
+    assert adaptation.adapt(amodal_dataset(tmp_path, images), tmp_path, 70)
     whole, visible = thing(150, 35)
     panoptic = scene((1, QUINCE, visible))
     own, shipped = (load_network(run).completer()(panoptic, CLASSES)[1] for run in (tmp_path, None))
