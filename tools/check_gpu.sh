@@ -15,7 +15,7 @@ run=$(mktemp -d "$out/two_ranks.XXXX") ranks=()
 for rank in 0 1; do
   NCCL_HOSTID=host$rank RANK=$rank LOCAL_RANK=0 WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=29517 \
     python train_net.py --config-file cpu/demo.yaml MODEL.DEVICE "$device" SOLVER.MAX_ITER 10 \
-    PANOPTIC_COMP.GENERATED_SCENES "[16, 4]" OUTPUT_DIR "$run" &
+    PANOPTIC_COMP.DATA.GENERATED_SCENES "[16, 4]" OUTPUT_DIR "$run" &
   ranks+=($!)
 done
 for rank in "${ranks[@]}"; do wait "$rank"; done
