@@ -5,6 +5,7 @@ import difflib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, reduce
+from numbers import Real
 from operator import getitem
 from pathlib import Path
 from typing import Any
@@ -113,6 +114,9 @@ def _convert(key: str, raw: Any, current: Any) -> Any:
             value = [part.strip() for part in value.split(",")]
         if not isinstance(value, list | tuple):
             value = [] if value in (None, "") else [value]
+        if current and _are_numbers(current) and not _are_numbers(value):
+            example = ",".join(map(str, current)).replace(" ", "")
+            raise UserError(f"{key} is {raw!r}, and must be numbers, such as {example}.")
         return type(current)(value)
     elif isinstance(current, bool):
         if value in (True, False):
@@ -120,6 +124,13 @@ def _convert(key: str, raw: Any, current: Any) -> Any:
     elif type(value) in (int, float) and (isinstance(current, float) or float(value).is_integer()):
         return type(current)(value)
     raise UserError(f"{key} is {raw!r}, and must be {_KINDS.get(type(current), 'a number')}.")
+
+
+def _are_numbers(values: Any) -> bool:
+    """Whether a list holds only numbers, at any depth."""
+    if isinstance(values, list | tuple):
+        return all(map(_are_numbers, values))
+    return isinstance(values, Real)
 
 
 def _text(raw: Any) -> str:

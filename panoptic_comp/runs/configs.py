@@ -44,6 +44,7 @@ from panoptic_comp.runs.folder import (
     last_checkpoint,
     own_calibration,
 )
+from panoptic_comp.runs.idle_settings import check_part_settings
 from panoptic_comp.runs.stock_classes import stock_categories
 from panoptic_comp.structures import Categories
 
@@ -114,6 +115,9 @@ def read_config(source: str | Path | CfgNode, overrides: Sequence[Any] = ()) -> 
     if cfg.PANOPTIC_COMP.CLASSES.COCO and not cfg.PANOPTIC_COMP.CLASSES.NAMES:
         set_categories(cfg, Categories.from_coco(COCO_CATEGORIES))
     _fuse_if_needed(cfg)
+    # A `CfgNode` may have idle keys from a packaged base, and an ensemble has several models.
+    if not (isinstance(source, CfgNode) or is_ensemble(cfg)):
+        check_part_settings(cfg)
     return cfg
 
 
