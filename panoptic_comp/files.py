@@ -1,4 +1,4 @@
-"""Reading JSON, and writing files so that a crash never leaves half of one."""
+"""Reading JSON, knowing our own results, and writing so that a crash never leaves half a file."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -7,6 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from panoptic_comp.errors import UserError
+
+# This file tells a folder of our results, which we may write to again, from a user's labels.
+RESULTS_MARKER = ".panoptic-comp"
+RESULT_NAMES = ("panoptic.json", "panoptic", "overlays")
+
+
+def is_result(path: Path) -> bool:
+    """Whether `predict`, `fuse` or `complete` wrote this file or folder."""
+    return path.name in RESULT_NAMES and (path.parent / RESULTS_MARKER).exists()
 
 
 def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from panoptic_comp.errors import UserError
+from panoptic_comp.files import is_result
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif")
 # How many names are tried on a folder before it is given up.
@@ -111,14 +112,15 @@ def _usual_folders(labels: Path) -> Iterator[Path]:
 
 
 def files_under(folder: Path, suffixes: Sequence[str]) -> Iterator[Path]:
-    """At any depth and through links, in order of name. Hidden files are passed over."""
+    """At any depth and through links, in order of name, without hidden files and our overlays."""
     seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         seen.add(Path(parent).resolve())
         folders[:] = sorted(
             name
             for name in folders
-            if not name.startswith((".", "__MACOSX")) and Path(parent, name).resolve() not in seen
+            if not (name.startswith((".", "__MACOSX")) or is_result(Path(parent, name)))
+            and Path(parent, name).resolve() not in seen
         )
         for name in sorted(names):
             if name.lower().endswith(tuple(suffixes)) and not name.startswith("."):

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from panoptic_comp.errors import UserError
-from panoptic_comp.inference.output_folder import check_out_of_the_way, holds_results
+from panoptic_comp.files import is_result
+from panoptic_comp.inference.output_folder import check_out_of_the_way
 
 # HEIC is listed so that such files are reported, and not passed over.
 PHOTO_SUFFIXES = {
@@ -64,7 +65,7 @@ def _walk(
                 yield name / path.name
         elif not os.access(path, os.R_OK | os.X_OK):
             yield name / path.name
-        elif not (holds_results(real := path.resolve()) or _is_needless_link(path, real, above)):
+        elif not (is_result(real := path.resolve()) or _is_needless_link(path, real, above)):
             yield from _walk(real, name / path.name, suffixes, above)
 
 

@@ -16,16 +16,14 @@ from PIL import Image
 
 from panoptic_comp.data.panoptic_writer import PanopticWriter
 from panoptic_comp.errors import UserError, full_disk
-from panoptic_comp.files import replacing
+from panoptic_comp.files import RESULT_NAMES, RESULTS_MARKER, is_result, replacing
 from panoptic_comp.inference.result_entries import Entry, EntryStore
 from panoptic_comp.structures import Categories, Panoptic
 from panoptic_comp.structures.amodal import Amodal
 
 logger = logging.getLogger(__name__)
 
-# This file tells a folder that we may write to again from one that holds a user's labels.
-_MARKER = ".panoptic-comp"
-_LABELS, _MAPS, _OVERLAYS = _OUTPUTS = ("panoptic.json", "panoptic", "overlays")
+_LABELS, _MAPS, _OVERLAYS = RESULT_NAMES
 # A run that is killed outright loses the entries of at most this many seconds.
 _SAVE_PERIOD = 60
 
@@ -191,26 +189,21 @@ class OutputFolder:
 
 def check_out_of_the_way(inputs: Iterable[Path], out: Path) -> None:
     """Refuse inputs that results could overwrite. `inputs` are absolute."""
-    outputs = [out.resolve() / output for output in _OUTPUTS]
+    outputs = [out.resolve() / output for output in RESULT_NAMES]
     for path in inputs:
         if any(map(path.is_relative_to, outputs)):
             raise UserError(f"{path} lies where the results would go. Choose another --out.")
 
 
-def holds_results(folder: Path) -> bool:
-    """Whether it is the `panoptic` or `overlays` folder of an earlier run."""
-    return folder.name in _OUTPUTS and (folder.parent / _MARKER).exists()
-
-
 def _claim(out: Path) -> None:
-    for output in _OUTPUTS:
-        if (out / output).exists() and not (out / _MARKER).exists():
+    for output in RESULT_NAMES:
+        if (out / output).exists() and not is_result(out / output):
             raise UserError(
                 f"{out / output} was not written by predict, fuse or complete. "
                 "Choose another --out."
             )
     out.mkdir(parents=True, exist_ok=True)
-    (out / _MARKER).touch()
+    (out / RESULTS_MARKER).touch()
 
 
 def _choose_stems(

@@ -5,10 +5,13 @@ from dataclasses import replace
 
 import pytest
 from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
+from PIL import Image
 
 from panoptic_comp import UserError
 from panoptic_comp.data.labels import Source, find_splits, require_photos, write_subset
+from panoptic_comp.inference.output_folder import OutputFolder
 from tests.data.helpers import box, write_file, write_instances, write_photo
+from tests.helpers import panoptic
 
 
 def export(path, names=("1.jpg",)):
@@ -88,3 +91,31 @@ def test_cocos_test_images_are_read_with_their_ids_and_no_annotations(tmp_path):
     assert (record["image_id"], record["file_name"]) == (7, str(photo))
     with pytest.raises(UserError, match="no annotations"):
         Source(labels).read()
+
+
+def predict_into(out, categories):
+    with OutputFolder(out, categories, {"1.jpg": "1.jpg"}) as folder:
+        folder.add("1.jpg", panoptic("11 11", (1, 0)), overlay=Image.new("RGB", (2, 2)))
+
+
+@pytest.mark.parametrize("out", [".", "predictions", "predictions_val"])
+def test_predictions_inside_a_datasets_folder_are_not_its_labels(tmp_path, out):
+    labels = export(tmp_path / "annotations.json")
+    predict_into(tmp_path / out, Source(labels).read().categories)
+    assert [split.labels for split in find_splits(Source(tmp_path)).values()] == [labels]
+    labels.unlink()
+    assert len(Source(tmp_path / out).read().records) == 1
+
+
+def test_overlays_inside_a_yolo_folder_are_not_its_photographs(tmp_path):
+    write_photo(tmp_path / "images/1.jpg")
+    write_file(tmp_path / "labels/1.txt", "0 0 0 0.5 0 0.5 0.5")
+    source = Source(write_file(tmp_path / "data.yaml", "train: images\nnames: [car]"))
+    predict_into(tmp_path / "images/out", source.read().categories)
+    assert [record["name"] for record in source.read().records] == ["images/1.jpg"]
+
+
+def test_a_run_inside_a_datasets_folder_does_no_harm(tmp_path):
+    labels = export(tmp_path / "annotations.json")
+    write_file(tmp_path / "run/metrics.json", '{"iteration": 19}\n{"iteration": 39}\n')
+    assert [split.labels for split in find_splits(Source(tmp_path)).values()] == [labels]
