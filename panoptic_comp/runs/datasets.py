@@ -14,6 +14,7 @@ from detectron2.utils import comm
 
 from panoptic_comp.config.data import trains_on_uncut_masks
 from panoptic_comp.config.model import categories_of, merges_things, set_categories
+from panoptic_comp.config.settings import is_given, value_of
 from panoptic_comp.data.catalog import (
     Registered,
     absolute,
@@ -82,7 +83,7 @@ def register_split(cfg: CfgNode, split: str, model: Categories | None = None) ->
         source = _own_source(cfg, split)
         names = [_own_name(split, source, model)]
         register_source(names[0], source.for_model(model), needs_instances)
-    elif stray := [key for key in ("IMAGES", "SPLIT", "SUBSET") if files[key]]:
+    elif stray := _keys_that_need_labels(cfg, split):
         raise UserError(f"PANOPTIC_COMP.DATA.{split} needs LABELS as well as {stray[0]}.")
     for index, name in enumerate(names):
         if name in GENERATED:
@@ -96,6 +97,18 @@ def register_split(cfg: CfgNode, split: str, model: Categories | None = None) ->
             register_read(names[index], registered, merged_things=True)
     cfg.DATASETS[split] = tuple(names)
     return tuple(names)
+
+
+def _keys_that_need_labels(cfg: CfgNode, split: str) -> list[str]:
+    """Those that are set, and describe LABELS. A registered dataset has its own."""
+    data = cfg.PANOPTIC_COMP.DATA
+    keys = [key for key in ("IMAGES", "SPLIT", "SUBSET") if data[split][key]]
+    # A run's config may hold these without LABELS, and must still resume.
+    optional = [f"{split}.MASKS", f"{split}.INSTANCES"]
+    if not (data.TRAIN.LABELS or data.TEST.LABELS):
+        optional += ["THINGS", "STUFF", "ISCROWD"]
+    given = [k for k in optional if value_of(data, k) and is_given(cfg, f"PANOPTIC_COMP.DATA.{k}")]
+    return keys + [key.rpartition(".")[2] for key in given]
 
 
 def source_overrides(split: str, source: Source) -> list[Any]:
@@ -220,7 +233,13 @@ def _files(cfg: CfgNode, name: str) -> Registered:
 
 
 def _scene_count(cfg: CfgNode, name: str) -> int:
-    return cfg.PANOPTIC_COMP.DATA.GENERATED_SCENES[GENERATED.index(name)]
+    counts = cfg.PANOPTIC_COMP.DATA.GENERATED_SCENES
+    if len(counts) != len(GENERATED) or not all(isinstance(count, int) for count in counts):
+        raise UserError(
+            f"PANOPTIC_COMP.DATA.GENERATED_SCENES is {counts}. Give the numbers of training and "
+            "validation scenes, such as 1000,100."
+        )
+    return counts[GENERATED.index(name)]
 
 
 def _training_set(cfg: CfgNode, name: str) -> Dataset:

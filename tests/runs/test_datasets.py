@@ -131,3 +131,17 @@ def test_an_export_is_registered_by_the_split_that_is_named_and_never_by_chance(
     assert ("cat", 900) in areas(find_registered("pets_train").dataset)
     with pytest.raises(UserError, match="has train, val"):
         register_dataset("pets", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("TEST.INSTANCES", "instances.json", "needs LABELS as well as INSTANCES"),
+        ("STUFF", "sky", "needs LABELS as well as STUFF"),
+        ("GENERATED_SCENES", 4, "training and validation scenes"),
+    ],
+)
+def test_data_setting_that_a_named_dataset_cannot_use_is_refused(tmp_path, key, value, message):
+    few = ["OUTPUT_DIR", tmp_path, "PANOPTIC_COMP.DATA.GENERATED_SCENES", (2, 2)]
+    with pytest.raises(UserError, match=message):
+        load_config("cpu/demo.yaml", [*few, f"PANOPTIC_COMP.DATA.{key}", value])
