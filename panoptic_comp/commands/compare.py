@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from panoptic_comp.commands.label_arguments import labels_of
+from panoptic_comp.commands.label_arguments import labels_of, source_of
 from panoptic_comp.commands.scoring_arguments import add_scoring, check_outputs
 from panoptic_comp.data.labels import require_photos
 from panoptic_comp.files import write_json
@@ -27,8 +27,10 @@ def run(args: argparse.Namespace) -> None:
     if args.truth:
         truth = labels_of(args)
     else:
-        truth = truth_of(args.first, args.second)
-        truth = replace(truth, images=args.images or truth.images, instances=args.instances)
+        # The runs give their test set, and whatever flags are given overrule its details.
+        saved = truth_of(args.first, args.second)
+        flags = vars(source_of(args, saved.labels))
+        truth = replace(saved, **{name: value for name, value in flags.items() if value})
     check_outputs(args, truth, args.first, args.second)
     files, differences = compare_models(args.first, args.second, truth)
     results = [file.results for file in files]

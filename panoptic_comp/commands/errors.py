@@ -1,5 +1,6 @@
 """Ending a command on a user's mistake with a short message, and no traceback."""
 
+import errno
 import logging
 import sys
 import threading
@@ -9,7 +10,10 @@ from typing import Any
 
 from panoptic_comp.errors import LIBRARIES, UserError, full_disk, require_libraries
 
-_BAD_PATH = PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError
+_BAD_PATH = {
+    *(errno.EACCES, errno.EPERM, errno.EROFS, errno.EEXIST),
+    *(errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP),
+}
 
 
 def without_traceback(work: Callable[[], object]) -> None:
@@ -31,7 +35,9 @@ def _explain(error: Exception) -> str | None:
     if isinstance(error, UserError):
         # A data loader's worker puts its traceback in front of the message.
         return str(error).rpartition("UserError: ")[2].strip()
-    if isinstance(error, _BAD_PATH):
+    if isinstance(error, FileNotFoundError) and error.filename:
+        return f"{error.filename} does not exist. Check the path, or restore the file."
+    if isinstance(error, OSError) and error.errno in _BAD_PATH:
         return f"cannot use {error.filename}: {error.strerror}. Choose another path."
     if isinstance(error, KeyError) and "registry!" in str(error):  # Detectron2's registries say so.
         return f"{error.args[0]} Check that name in the config."

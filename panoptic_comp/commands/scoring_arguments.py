@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from panoptic_comp.commands.label_arguments import add_kinds, add_split
-from panoptic_comp.data.labels import Source
+from panoptic_comp.data.labels import Source, find_splits
 from panoptic_comp.errors import UserError
 from panoptic_comp.runs.saved_predictions import predictions_of
 
@@ -22,6 +22,9 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
 
 
 def check_outputs(args: argparse.Namespace, truth: Source, *models: Path) -> None:
+    if not (args.json and args.json.exists()):
+        return
     inputs = [truth.labels, truth.instances, *map(predictions_of, models)]
-    if args.json and args.json.resolve() in [path.resolve() for path in inputs if path]:
+    inputs += [split.labels for split in find_splits(truth).values()]
+    if args.json.resolve() in [path.resolve() for path in inputs if path]:
         raise UserError(f"--json would overwrite the input {args.json}. Choose another file.")

@@ -1,6 +1,8 @@
 import json
 import shutil
 
+from panoptic_comp.data.labels import Source
+from panoptic_comp.runs.saved_predictions import describe_truth
 from tests.commands.helpers import command, failure
 from tests.helpers import BACKGROUND, edit_json, write_dataset
 
@@ -25,6 +27,12 @@ def test_runs_with_different_truths_are_not_compared(run, tmp_path):
         other / "evaluation/panoptic.json", lambda c: c["info"]["truth"].update(labels=str(labels))
     )
     assert "different labels" in failure("compare", run, other)
+
+
+def test_flags_about_the_labels_apply_to_the_runs_own_test_set(tmp_path):
+    labels = write_dataset(tmp_path)
+    edit_json(labels, lambda c: c.update(info=describe_truth(Source(labels))))
+    assert 'no split "test"' in failure("compare", labels, labels, "--split", "test")
 
 
 def test_result_files_need_their_truth_named(labels):
