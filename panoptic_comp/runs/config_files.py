@@ -55,9 +55,14 @@ def merge_file(cfg: CfgNode, path: Path) -> None:
             raise UserError(f"Cannot use the config {file}: {error}") from error
 
 
-def is_written_by_trainer(path: Path) -> bool:
+def own_settings(path: Path) -> dict[str, Any]:
+    """A file's settings by their dotted keys, without those of its bases."""
     *_, (_, settings) = _with_bases(path)
-    return _is_dump(settings)
+    return settings
+
+
+def is_written_by_trainer(path: Path) -> bool:
+    return _is_dump(own_settings(path))
 
 
 def is_packaged(path: Path) -> bool:

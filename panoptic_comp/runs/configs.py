@@ -34,7 +34,12 @@ from panoptic_comp.modeling.meta_arch.merger_config import AREA_KEYS, check_merg
 from panoptic_comp.modeling.meta_arch.upsnet import FusedPanopticFPN
 from panoptic_comp.runs.config_files import PACKAGED_CONFIGS as PACKAGED_CONFIGS
 from panoptic_comp.runs.config_files import STARTER_CONFIG as STARTER_CONFIG
-from panoptic_comp.runs.config_files import find_config, is_written_by_trainer, merge_file
+from panoptic_comp.runs.config_files import (
+    find_config,
+    is_written_by_trainer,
+    merge_file,
+    own_settings,
+)
 from panoptic_comp.runs.datasets import GENERATED, configure_datasets
 from panoptic_comp.runs.folder import (
     CONFIG,
@@ -117,7 +122,7 @@ def read_config(source: str | Path | CfgNode, overrides: Sequence[Any] = ()) -> 
     _fuse_if_needed(cfg)
     # A `CfgNode` may have idle keys from a packaged base, and an ensemble has several models.
     if not (isinstance(source, CfgNode) or is_ensemble(cfg)):
-        check_part_settings(cfg)
+        check_part_settings(cfg, {*own_settings(find_config(source)), *overrides[::2]})
     return cfg
 
 

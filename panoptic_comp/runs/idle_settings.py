@@ -1,6 +1,6 @@
 """Refusing the settings of a part that the chosen model does not have."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -48,24 +48,20 @@ _READERS: dict[str, tuple[str, tuple[Any, ...]]] = {
     "RESCORING.MASK_NMS": (_MODEL, (modeling.FusedPanopticFPN, modeling.UPSNet)),
 }
 _NEED_CLASS_CHANNELS = ("RESCORING.SEMANTIC_WEIGHT", "LOSS_WEIGHTS.SEMANTIC_ROI")
-_NEED_LEARNED_ORDERS = ("OCCLUSION.CONV_DIM", "OCCLUSION.FC_DIM")
 
 
-def check_part_settings(cfg: CfgNode) -> None:
-    """Refuse a key that the user has changed, and that no part of this model reads."""
-    for key in _changed_keys(cfg):
-        if needed := _needed_for(cfg, key):
-            raise UserError(
-                f"PANOPTIC_COMP.{key} has no effect on this model. Leave it out, or set {needed}."
-            )
+def check_part_settings(cfg: CfgNode, written: Collection[str]) -> None:
+    """Refuse a key that the user has changed, and that no part of this model reads.
 
-
-def _changed_keys(cfg: CfgNode) -> Iterator[str]:
-    defaults = default_config().PANOPTIC_COMP
-    for key, value in flatten(cfg.PANOPTIC_COMP):
-        is_ours = key.startswith((*_READERS, *_NEED_CLASS_CHANNELS, *_NEED_LEARNED_ORDERS))
-        if is_ours and is_given(cfg, f"PANOPTIC_COMP.{key}") and value != value_of(defaults, key):
-            yield key
+    Args:
+        written: the keys of the overrides and of the config file itself. Those of its bases are
+            left alone, since a base serves several models.
+    """
+    for key, default in flatten(default_config().PANOPTIC_COMP):
+        name = f"PANOPTIC_COMP.{key}"
+        is_changed = name in written and is_given(cfg, name) and value_of(cfg, name) != default
+        if is_changed and (needed := _needed_for(cfg, key)):
+            raise UserError(f"{name} has no effect on this model. Leave it out, or set {needed}.")
 
 
 def _needed_for(cfg: CfgNode, key: str) -> str | None:
@@ -74,9 +70,10 @@ def _needed_for(cfg: CfgNode, key: str) -> str | None:
     if key in _NEED_CLASS_CHANNELS:
         is_idle = value_of(ours, key) and merges_things(cfg) and not _is_swept(cfg, _MODEL)
         return f"{_MODEL} UPSNet, without SEMANTIC_HEAD.MERGED_THINGS" if is_idle else None
-    if key in _NEED_LEARNED_ORDERS:
-        return None if ours.OCCLUSION.HEADS else "PANOPTIC_COMP.OCCLUSION.HEADS"
-    chooser, readers = next(entry for start, entry in _READERS.items() if key.startswith(start))
+    entries = [entry for start, entry in _READERS.items() if key.startswith(start)]
+    if not entries:
+        return None
+    chooser, readers = entries[0]
     name, registry = value_of(cfg, chooser), _REGISTRIES[chooser]
     if name not in registry or _is_swept(cfg, chooser):
         return None

@@ -27,11 +27,13 @@ def test_key_of_a_part_that_the_model_lacks_names_that_part(key, value, reader, 
         read_config(other, overrides)
 
 
-def test_idle_key_is_refused_in_a_users_file_but_not_in_a_run_folder(tmp_path):
+def test_idle_key_is_refused_in_a_users_file_but_not_in_a_base_or_a_run(tmp_path):
     own = tmp_path / "own.yaml"
     own.write_text(f"_BASE_: {UPSNET}\nPANOPTIC_COMP:\n  CLASSIFIER:\n    REPEATS: 1\n")
     with pytest.raises(UserError, match="REPEATS has no effect"):
         read_config(own)
+    (heir := tmp_path / "heir.yaml").write_text("_BASE_: own.yaml")
+    assert read_config(heir).PANOPTIC_COMP.CLASSIFIER.REPEATS == 1
     cfg = read_config(UPSNET, ["OUTPUT_DIR", tmp_path])
     cfg.PANOPTIC_COMP.CLASSIFIER.REPEATS = 1
     save_config(cfg)
