@@ -11,6 +11,8 @@ from panoptic_comp.errors import UserError
 # This file tells a folder of our results, which we may write to again, from a user's labels.
 RESULTS_MARKER = ".panoptic-comp"
 RESULT_NAMES = ("panoptic.json", "panoptic", "overlays")
+# A training run's log has a JSON object on each line, so it is no valid JSON file.
+METRICS = "metrics.json"
 
 
 def is_result(path: Path) -> bool:

@@ -119,3 +119,11 @@ def test_a_run_inside_a_datasets_folder_does_no_harm(tmp_path):
     labels = export(tmp_path / "annotations.json")
     write_file(tmp_path / "run/metrics.json", '{"iteration": 19}\n{"iteration": 39}\n')
     assert [split.labels for split in find_splits(Source(tmp_path)).values()] == [labels]
+
+
+def test_a_run_inside_a_labelme_folder_does_no_harm(tmp_path):
+    shape = {"label": "car", "points": [[0, 0], [9, 0], [9, 9]]}
+    write_file(tmp_path / "1.json", {"shapes": [shape], "imagePath": "1.jpg"})
+    write_photo(tmp_path / "1.jpg")
+    write_file(tmp_path / "run/metrics.json", '{"iteration": 19}\n{"iteration": 39}\n')
+    assert [record["name"] for record in Source(tmp_path).read().records] == ["1.jpg"]

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING
 
 from panoptic_comp.data.formats import WHOLE, LabelLayout, LabelPath, split_named_in
 from panoptic_comp.errors import UserError
-from panoptic_comp.files import is_result, read_json
+from panoptic_comp.files import METRICS, is_result, read_json
 
 if TYPE_CHECKING:
     from panoptic_comp.data.labels import Source
 
 # COCO and CVAT keep the files of other tasks beside the masks.
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "image_info_", "labels_", ".")
-# A training run's log has one JSON object on each line.
-_METRICS = "metrics.json"
 # A larger file is not parsed just to see what it is.
 _SMALL_BYTES = 2_000_000
 # A folder with more JSON files than this has one for each image.
@@ -56,7 +54,7 @@ def _coco_files(folder: Path) -> list[Path]:
     for parent in [folder, *sorted(folder.glob("[!.]*/")), *sorted(folder.glob("*/annotations/"))]:
         paths = sorted(parent.glob("*.[jJ][sS][oO][nN]"))
         if len(paths) <= _MAX_FILES:
-            skipped = (*_OTHER_TASKS, _METRICS)
+            skipped = (*_OTHER_TASKS, METRICS)
             files += [p for p in paths if not p.name.startswith(skipped) and _is_coco(p)]
     # Predictions that were written into the dataset's folder must not become its labels.
     return [path for path in files if not is_result(path)] or files

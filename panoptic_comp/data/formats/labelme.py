@@ -38,7 +38,7 @@ from panoptic_comp.data.shapes import (
     only_boxes,
 )
 from panoptic_comp.errors import UserError
-from panoptic_comp.files import read_json
+from panoptic_comp.files import METRICS, read_json
 from panoptic_comp.structures import Categories, Size
 from panoptic_comp.structures.categories import class_key
 
@@ -80,6 +80,7 @@ class Labelme(ShapesFormat):
         path, finder = labels.path, FileFinder()
         root = path if path.is_dir() else path.parent
         files = list(files_under(path, _JSON)) if path.is_dir() else [path]
+        files = [file for file in files if file.name != METRICS or _starts_as_labelme(file)]
         labelled, shape_types = [], set()
         for file in tqdm(files, "Reading labels", unit="file", delay=2):
             with problems.caught(), expecting(file, "labelme's", "Save it again with labelme."):
