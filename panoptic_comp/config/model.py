@@ -134,7 +134,7 @@ def set_categories(cfg: CfgNode, categories: Categories) -> None:
     classes.NUM_THINGS = cfg.MODEL.ROI_HEADS.NUM_CLASSES = categories.num_things
     thing_channels = 1 if merges_things(cfg) else categories.num_things
     cfg.MODEL.SEM_SEG_HEAD.NUM_CLASSES = thing_channels + categories.num_stuff
-    cfg.MODEL.SEM_SEG_HEAD.IGNORE_VALUE = -1  # the stock 255 can be a class
+    cfg.MODEL.SEM_SEG_HEAD.IGNORE_VALUE = -1  # The stock value, 255, can be a class.
 
 
 def merges_things(cfg: CfgNode) -> bool:
@@ -163,7 +163,7 @@ def meta_architecture(cfg: CfgNode) -> Any:
     """The class that MODEL.META_ARCHITECTURE names."""
     name = cfg.MODEL.META_ARCHITECTURE
     if name not in META_ARCH_REGISTRY:
-        import_module("panoptic_comp.plugin")  # the command line registers our models on demand
+        import_module("panoptic_comp.plugin")  # The command line registers models on demand.
     if name not in META_ARCH_REGISTRY:
         raise UserError(f'MODEL.META_ARCHITECTURE is "{name}", which nothing has registered.')
     return META_ARCH_REGISTRY.get(name)

@@ -107,7 +107,7 @@ def decode_patch(rle: Mapping[str, Any]) -> Patch:
     is_run = ends > starts
     if not is_run.any():
         return Patch(np.s_[:0, :0], np.zeros((0, 0), dtype=bool))
-    # Each run's first and last pixel.
+    # These are the first and the last pixel of each run.
     xs, ys = np.divmod(np.stack([starts[is_run], ends[is_run] - 1], 1), rle["size"][0])
     x0, x1 = int(xs[0, 0]), int(xs[-1, 1]) + 1
     wraps = (xs[:, 0] != xs[:, 1]).any()

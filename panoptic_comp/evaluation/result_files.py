@@ -27,7 +27,7 @@ from panoptic_comp.structures import Categories
 
 Pairs = list[tuple[Record, Record]]  # truth and prediction
 
-# Images that a process takes at a time.
+# A process takes this many images at a time.
 _BATCH = 100
 
 

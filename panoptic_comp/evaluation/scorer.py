@@ -31,7 +31,7 @@ class ScoredImages:
 
     images: dict[str, ImageScore] = field(default_factory=dict)
     amodal: dict[str, AmodalScore] = field(default_factory=dict)
-    # COCO results and annotations, for AP.
+    # AP is measured on these COCO results and annotations.
     detections: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     instances: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 

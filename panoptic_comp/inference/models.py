@@ -43,7 +43,7 @@ def load_model(cfg: CfgNode, checkpoint: Checkpoint | None = None) -> Any:
     model = build_model(cfg)
     checkpoint.load_exactly(model)
     if not isinstance(model, UPSNet | PanopticFPN):
-        model.merger = build_merger(cfg)  # Mask R-CNN has no merge of its own
+        model.merger = build_merger(cfg)  # Mask R-CNN has no merge of its own.
     return model.eval()
 
 

@@ -63,7 +63,7 @@ class RunCheckpointer(DetectionCheckpointer):
         with replacing(path) as scratch, scratch.open("wb") as file:
             torch.save(content, file)
             file.flush()
-            os.fsync(file.fileno())  # A power cut could otherwise leave the new name on no data
+            os.fsync(file.fileno())  # A power cut could otherwise leave an empty file.
         write_text(path.with_name(POINTER), path.name)
         logger.info("Saved %s", path)
 

@@ -197,7 +197,7 @@ def join_ensemble(cfg: CfgNode, source: str | Path, overrides: Sequence[Any]) ->
     heads = (name for run in runs for name in members[run].PANOPTIC_COMP.OCCLUSION.HEADS)
     ours.OCCLUSION.HEADS = list(dict.fromkeys(heads))
     ours.SEMANTIC_HEAD.MERGED_THINGS = merges_things(members[stuff_runs[0]])
-    ours.LOSS_WEIGHTS.PANOPTIC = 0.0  # so that it uses the greedy merge
+    ours.LOSS_WEIGHTS.PANOPTIC = 0.0  # An ensemble uses the greedy merge.
     cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.WEIGHTS = ENSEMBLE, ""
     set_categories(cfg, categories_of(cfg))
 

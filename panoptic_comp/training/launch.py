@@ -57,7 +57,7 @@ def _spawn(work: Callable[[], object], *placement: int | str) -> None:
     try:
         detectron2_launch(partial(_in_process_group, work), *placement)
     except torch.multiprocessing.ProcessExitedException as stop:
-        # The process has said why.
+        # The process that ended has already printed its message.
         raise SystemExit(stop.exit_code if stop.exit_code > 0 else 128 - stop.exit_code) from None
     finally:
         for number, handler in usual.items():

@@ -136,7 +136,7 @@ def evaluate_only(source: str | Path, overrides: Sequence[Any] = ()) -> dict[str
 
 
 def check_data(cfg: CfgNode) -> None:
-    """Faults, also in the test set, should not wait for the step that meets them."""
+    """Find the faults of the training and test sets now, and not at the step that meets them."""
     records = training_records(cfg)
     make_room_for_objects(cfg, records)
     photos = [record["file_name"] for record in records]
