@@ -2,6 +2,8 @@
 
 from detectron2.config import CfgNode
 
+from panoptic_comp.errors import UserError
+
 WARMUP_ITERS = "SOLVER.WARMUP_ITERS"
 
 
@@ -29,3 +31,24 @@ def add_training_keys(ours: CfgNode) -> None:
     ours.FINE_TUNING.MINUTES = 0.0
     # The most memory that the frozen backbone's features may take.
     ours.FINE_TUNING.CACHE_GB = 4.0
+
+
+def check_augmentation(cfg: CfgNode) -> None:
+    """Refuse the values that Detectron2's augmentations would fail on, perhaps in a worker."""
+    choices = {
+        "RANDOM_FLIP": ("horizontal", "vertical", "none"),
+        "MIN_SIZE_TRAIN_SAMPLING": ("choice", "range"),
+    }
+    for key, allowed in choices.items():
+        if cfg.INPUT[key] not in allowed:
+            raise UserError(
+                f'INPUT.{key} is "{cfg.INPUT[key]}". Choose from: {", ".join(allowed)}.'
+            )
+    sizes = cfg.INPUT.MIN_SIZE_TRAIN
+    if not sizes:
+        raise UserError("INPUT.MIN_SIZE_TRAIN is empty. Give one size or more, such as 640,800.")
+    if cfg.INPUT.MIN_SIZE_TRAIN_SAMPLING == "range" and len(sizes) != 2:
+        raise UserError(
+            f"INPUT.MIN_SIZE_TRAIN is {sizes}, and this config draws from a range. Give its two "
+            "ends, or set INPUT.MIN_SIZE_TRAIN_SAMPLING choice."
+        )

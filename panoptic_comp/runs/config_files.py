@@ -23,6 +23,11 @@ def find_config(source: str | Path) -> Path:
     source = Path(source).expanduser()
     if source == Path("starter") and not (source / CONFIG).is_file():
         return STARTER_CONFIG
+    if source.suffix in (".pth", ".pkl") and not source.is_dir():
+        raise UserError(
+            f"{source} holds only weights. Give its run folder or config and, unless these are the "
+            f"run's latest weights, the setting MODEL.WEIGHTS {source}"
+        )
     if source.is_dir():
         if not (source / CONFIG).is_file():
             raise UserError(f"{source} has no {CONFIG}. Give the OUTPUT_DIR of a training run.")

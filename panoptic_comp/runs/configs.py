@@ -120,6 +120,8 @@ def read_config(source: str | Path | CfgNode, overrides: Sequence[Any] = ()) -> 
     if cfg.PANOPTIC_COMP.CLASSES.COCO and not cfg.PANOPTIC_COMP.CLASSES.NAMES:
         set_categories(cfg, Categories.from_coco(COCO_CATEGORIES))
     _fuse_if_needed(cfg)
+    if cfg.TEST.DETECTIONS_PER_IMAGE == 0:
+        raise UserError("TEST.DETECTIONS_PER_IMAGE is 0. Give 1 or more, or -1 for no limit.")
     # A `CfgNode` may have idle keys from a packaged base, and an ensemble has several models.
     if not (isinstance(source, CfgNode) or is_ensemble(cfg)):
         check_part_settings(cfg, {*own_settings(find_config(source)), *overrides[::2]})

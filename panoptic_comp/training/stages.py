@@ -14,6 +14,7 @@ from detectron2.utils.logger import setup_logger
 
 from panoptic_comp.config.model import categories_of, set_categories
 from panoptic_comp.config.settings import assign, flatten, is_given, value_of
+from panoptic_comp.config.training import check_augmentation
 from panoptic_comp.data.catalog import find_dataset
 from panoptic_comp.data.checks import check_cheaply
 from panoptic_comp.data.dataset import Record, listed_segments
@@ -101,6 +102,7 @@ def training_config(source: str | Path, overrides: Sequence[Any], resume: bool) 
     else:
         scale_to_processes(cfg, comm.get_world_size())
     check_solver(cfg)
+    check_augmentation(cfg)
     check_merger_settings(cfg)
     return cfg
 
