@@ -41,7 +41,8 @@ class EvidencePool:
 
     def __init__(self, nms_thresh: float, max_detections: int) -> None:
         self.nms_thresh = nms_thresh
-        self.max_detections = max_detections
+        # In Detectron2's configs, a negative number means no limit.
+        self.max_detections = max_detections if max_detections >= 0 else 2**30
         self._things: Evidence | None = None  # its scores are sums
         self._best_scores = torch.empty(0)
         self._voters = 0

@@ -37,6 +37,14 @@ def test_one_object_in_two_views_keeps_the_better_box_and_gets_the_mean_score():
     assert result.mask_logits.sigmoid()[:, 2, 2].tolist() == pytest.approx([0.5, 0.5])
 
 
+def test_a_negative_limit_keeps_every_detection():
+    pool = EvidencePool(nms_thresh=0.5, max_detections=-1)
+    view = detections((0, 0.6, [10, 10, 50, 50], 0.9), (1, 0.8, [60, 60, 90, 90], 0.9))
+    pool.add_things(view)
+    pool.add_semantic(view, 1.0)
+    assert sorted(pool.result().classes.tolist()) == [0, 1]
+
+
 def test_occlusion_logits_follow_their_things():
     large, small = (0, 0.6, [0, 0, 50, 50], 0.9), (1, 0.8, [9, 9, 20, 20], 0.9)
     first_in_front = torch.tensor([[0.0, 1], [-1, 0]])
