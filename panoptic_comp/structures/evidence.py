@@ -46,10 +46,10 @@ class Evidence:
         counts, semantic = (outputs["scores"] > 0).sum(1).tolist(), outputs.get("semantic_logits")
         return [
             cls(
-                *(
-                    outputs[key][image, :count]
-                    for key in ("boxes", "classes", "scores", "mask_logits")
-                ),
+                boxes=outputs["boxes"][image, :count],
+                classes=outputs["classes"][image, :count],
+                scores=outputs["scores"][image, :count],
+                mask_logits=outputs["mask_logits"][image, :count],
                 input_size=input_sizes[image],
                 original_size=original_sizes[image],
                 semantic_logits=None if semantic is None else semantic[image],
