@@ -49,7 +49,7 @@ def model_masks(model: str, dataset: Dataset) -> Inputs:
 
 
 def file_masks(results: Path, dataset: Dataset) -> Inputs:
-    files, categories = ResultFiles(dataset, results, may_have_more=True), dataset.categories
+    files, categories = ResultFiles(dataset, results), dataset.categories
     merger = Calibration(categories.names[: categories.num_things]).merger()
     for record in dataset.records:
         yield merger, files(record)
@@ -87,13 +87,9 @@ def main() -> None:
     parser.add_argument("labels", type=Path)
     parser.add_argument("--model", default="starter")
     parser.add_argument("--results", type=Path, help="COCO results, in place of a model")
-    parser.add_argument("--limit", type=int, help="take only the first images")
     args = parser.parse_args()
     dataset, completer = Source(args.labels).read(), load_completer()
-    dataset, categories = (
-        replace(dataset, records=dataset.records[: args.limit]),
-        dataset.categories,
-    )
+    categories = dataset.categories
     inputs = file_masks(args.results, dataset) if args.results else model_masks(args.model, dataset)
 
     counts, pairs = [], np.zeros(len(LIMITS), dtype=int)
