@@ -6,6 +6,7 @@ from detectron2.modeling import build_model
 
 from panoptic_comp import Categories, load_config, train
 from panoptic_comp.training.known_classes import ClassChange, semantic_channels
+from panoptic_comp.training.own_data.schedule import rate_factor
 from tests.helpers import calibrate_frozen_norms, data_overrides
 
 
@@ -31,6 +32,13 @@ def test_a_new_class_starts_from_the_mean_of_its_kind():
     change = ClassChange(OLD, categories(["pig", "person"], ["road", "straw"]))
     rows = torch.tensor([1.0, 2, 6, 10, 20])
     assert semantic_channels(rows, change, 4).tolist() == [3, 1, 20, 15]
+
+
+@pytest.mark.parametrize(
+    ("things", "factor"), [(["pig"], 1), (["pig", "bus"], 0.5), (["bus"], 0.25)]
+)
+def test_known_classes_lower_the_learning_rate(things, factor):
+    assert rate_factor(OLD, categories(things, ["background"])) == factor
 
 
 def test_our_heads_start_from_a_model_zoo_file(labels, tmp_path):

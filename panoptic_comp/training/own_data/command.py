@@ -25,8 +25,9 @@ from panoptic_comp.files import read_json, write_json
 from panoptic_comp.runs.configs import read_config
 from panoptic_comp.runs.datasets import configure_datasets, source_overrides
 from panoptic_comp.runs.folder import CONFIG, OWN_CALIBRATION
+from panoptic_comp.runs.starter import WEIGHTS as STARTER_WEIGHTS
 from panoptic_comp.training.baseline import needs_baseline_run
-from panoptic_comp.training.own_data.schedule import default_steps
+from panoptic_comp.training.own_data.schedule import default_steps, rate_factor
 from panoptic_comp.training.own_data.scoring import RESULTS
 from panoptic_comp.training.own_data.split import split_images
 from panoptic_comp.training.own_data.trainer import FineTuner, check_schedule
@@ -181,6 +182,9 @@ def _plan(config: str | Path, data: Source, overrides: Sequence[Any]) -> list[An
         *(len(split.train), len(split.validation), run / _TRAIN_LIST.parent),
     )
     chosen = _input_sizes(cfg, replace(training.dataset, records=split.train))
+    if cfg.MODEL.WEIGHTS == STARTER_WEIGHTS:
+        known = categories_of(read_config("starter"))
+        chosen["SOLVER.BASE_LR"] = cfg.SOLVER.BASE_LR * rate_factor(known, categories_of(cfg))
     if not cfg.PANOPTIC_COMP.FINE_TUNING.MINUTES:
         chosen["SOLVER.MAX_ITER"] = default_steps(len(split.train))
     return [

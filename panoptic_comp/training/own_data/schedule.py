@@ -1,16 +1,27 @@
-"""How far a run has come: by its steps, or by the clock."""
+"""A run's length and learning rate, and how far it has come by the clock."""
 
 import math
 from dataclasses import dataclass
 from time import monotonic
 
+from panoptic_comp.structures import Categories
+from panoptic_comp.training.known_classes import ClassChange
+
 # However long the preparations took, training gets this share of the time.
 _MIN_TRAINING_SHARE = 0.25
+# At the full learning rate, a model forgets more of a known class than a few images teach it.
+_KNOWN_RATE = 0.25
 
 
 def default_steps(images: int) -> int:
     """A small set needs many passes, and a large one few."""
     return max(round(65 * math.sqrt(images)), 2 * images)
+
+
+def rate_factor(known: Categories, wanted: Categories) -> float:
+    """For the learning rate: 1 if all the thing classes are new, and less as more are known."""
+    sources = ClassChange(known, wanted).sources[: wanted.num_things or len(wanted)]
+    return float(_KNOWN_RATE ** (sum(source is not None for source in sources) / len(sources)))
 
 
 @dataclass

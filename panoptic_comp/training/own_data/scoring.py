@@ -91,7 +91,8 @@ def _predict(cfg: CfgNode, network: Any, records: Any) -> Predicted:
 
 def _on_host(evidence: Evidence) -> Evidence:
     parts = {field.name: getattr(evidence, field.name) for field in fields(evidence)}
-    return replace(evidence, **{k: v.cpu() for k, v in parts.items() if isinstance(v, Tensor)})
+    moved: dict[str, Any] = {k: v.cpu() for k, v in parts.items() if isinstance(v, Tensor)}
+    return replace(evidence, **moved)
 
 
 def _fitted_merger(cfg: CfgNode, predicted: Predicted) -> Merger:
