@@ -22,6 +22,7 @@ from workload import CONFIGS, Workload, after
 from panoptic_comp.files import write_json
 from panoptic_comp.inference.models import Segmenter
 from panoptic_comp.modeling.precision import has_native_bf16
+from panoptic_comp.structures import Panoptic
 from panoptic_comp.training.solver import build_optimizer
 from panoptic_comp.training.step import MixedPrecisionTrainer
 from panoptic_comp.training.stopping import StopRequest
@@ -47,7 +48,8 @@ def time_inference(watch: Stopwatch, models: Sequence[str]) -> Outcome:
         with torch.autocast(watch.device, torch.bfloat16, enabled=in_bf16):
             model(inputs)
 
-    ratios, timings = {}, {}
+    ratios: dict[str, float] = {}
+    timings = {}
     for count in (20, 100):
         title = f"{count} detections"
         rivals = {
@@ -56,7 +58,7 @@ def time_inference(watch: Stopwatch, models: Sequence[str]) -> Outcome:
         }
         for name, load in ours.items():
             inputs, segmenter = load.test_inputs(count), Segmenter(load.model)
-            _check_work(name, *segmenter(inputs)[0], count)
+            _check_work(name, segmenter(inputs)[0][1], count)
             rivals[name] = partial(predict, segmenter, inputs)
             if name.endswith(precisions[0]):
                 rivals[f"{name}, dense outputs"] = partial(predict, load.model, inputs)
@@ -69,7 +71,8 @@ def time_training(watch: Stopwatch, models: Sequence[str]) -> Outcome:
     """Stock has Detectron2's own trainer. A GPU uses mixed precision, and a CPU fp32."""
     side, batch_sizes = (800, (2, 4, 8)) if watch.is_cuda else (480, (2,))
     loads = {name: Workload(name, watch.device, side=side) for name in ["stock", *models]}
-    ratios, timings = {}, {}
+    ratios: dict[str, float] = {}
+    timings = {}
     for images in batch_sizes:
         title, rivals = f"training step, batch {images}", {}
         for name, load in loads.items():
@@ -87,11 +90,11 @@ def time_training(watch: Stopwatch, models: Sequence[str]) -> Outcome:
     return ratios, timings
 
 
-def _check_work(name: str, evidence: Any, panoptic: Any, count: int) -> None:
+def _check_work(name: str, panoptic: Panoptic, count: int) -> None:
     """A model that lost its things on the way would look fast."""
     merged = sum(segment.score is not None for segment in panoptic.segments)
     if merged < count / 4:
-        raise SystemExit(f"{name} found {len(evidence.scores)} of {count} things, merged {merged}.")
+        raise SystemExit(f"{name} merged only {merged} of {count} things.")
 
 
 def _fold_and_go_channels_last(model: Any) -> None:
@@ -127,7 +130,8 @@ def main() -> None:
         "deform_conv": partial(time_deform_conv, watch),
         "mergers": partial(time_mergers, watch),
     }
-    ratios, timings = {}, {}
+    ratios: dict[str, float] = {}
+    timings = {}
     for part in args.only:
         outcome = parts[part]()
         ratios.update(outcome[0])

@@ -83,6 +83,7 @@ def time_mergers(watch: Stopwatch) -> Outcome:
 
 def _dense_head(evidence: Evidence) -> Tensor:
     """Only its logits and their argmax: no pruning, vote or segments."""
+    assert evidence.semantic_logits is not None
     semantic = F.interpolate(evidence.semantic_logits[None], SIZE, mode="bilinear")
     things = evidence.boxes, evidence.classes, evidence.mask_logits, evidence.scores > 0
     boxes, classes, masks, is_real = (part[None] for part in things)
@@ -101,4 +102,4 @@ def _evidence(count: int, device: str) -> Evidence:
         F.interpolate(noise, (SIZE[0] // 4, SIZE[1] // 4), mode="bicubic")[0],
     )
     boxes, classes, scores, masks, semantic = (tensor.to(device) for tensor in tensors)
-    return Evidence(boxes, classes, scores, masks, semantic, 4, SIZE, SIZE)
+    return Evidence(boxes, classes, scores, masks, SIZE, SIZE, semantic, semantic_stride=4)

@@ -58,7 +58,7 @@ class Workload:
 
     def __init__(self, name: str, device: str, precision: str = "auto", side: int = 800) -> None:
         """`side` is the shorter one of the training images, which are 4:3."""
-        overrides = ["MODEL.DEVICE", device, "INPUT.MIN_SIZE_TRAIN", (side,)]
+        overrides: list[Any] = ["MODEL.DEVICE", device, "INPUT.MIN_SIZE_TRAIN", (side,)]
         overrides += ["PANOPTIC_COMP.TEST_PRECISION", precision, "INPUT.RANDOM_FLIP", "none"]
         overrides += ["SOLVER.BASE_LR", 1e-6, "SOLVER.AMP.ENABLED", device == "cuda"]
         overrides += ["PANOPTIC_COMP.CUDA_GRAPHS", True]
