@@ -1,7 +1,7 @@
 """Calibrating a model on the validation images, and scoring it on them without favour.
 
 Thresholds look better on the images that they were fitted to than on new ones. So the run's
-calibration is fitted on all the images, but each half is scored with one fitted on the other half.
+calibration is fitted on all the images, but each fold is scored with one fitted on the others.
 """
 
 import io
@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from contextlib import redirect_stderr
 from dataclasses import fields, replace
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -34,7 +35,9 @@ from panoptic_comp.runs.saved_predictions import PREDICTIONS, describe_truth
 from panoptic_comp.structures import Evidence
 
 RESULTS = "results.json"
-# For writing the last checkpoint, and leaving the program.
+# With fewer, the folds' calibrations see too few images to be like the run's own.
+_FOLDS = 5
+# This is for writing the last checkpoint, and leaving the program.
 _SAVING_SECONDS = 4
 
 Predicted = Sequence[tuple[Record, Evidence]]
@@ -46,12 +49,13 @@ def calibrate_and_score(cfg: CfgNode, network: Any) -> None:
     predicted = _predict(cfg, network, tqdm(records, "Validating", unit="image"))
     writer = PanopticWriter(run / PREDICTIONS, categories_of(cfg))
     writer.labels.unlink(missing_ok=True)  # It would describe PNGs that are about to change.
-    # Copies of a photograph have like names, so halves by name keep them together.
-    halves = predicted[: len(predicted) // 2], predicted[len(predicted) // 2 :]
-    with tqdm(desc="Calibrating", total=3, unit="fit") as bar, redirect_stderr(io.StringIO()):
-        for scored, others in (halves, halves[::-1]):
-            merger = _fitted_merger(cfg, others)
-            for record, evidence in scored:
+    # Copies of a photograph have like names, so folds by name keep them together.
+    edges = sorted({len(predicted) * fold // _FOLDS for fold in range(_FOLDS + 1)})
+    bar = tqdm(desc="Calibrating", total=len(edges), unit="fit")
+    with bar, redirect_stderr(io.StringIO()):
+        for first, end in pairwise(edges):
+            merger = _fitted_merger(cfg, [*predicted[:first], *predicted[end:]])
+            for record, evidence in predicted[first:end]:
                 png = f"{len(writer.images):06}.png"
                 writer.add(record["name"], png, merger(evidence), record["image_id"])
             bar.update()
@@ -75,8 +79,8 @@ def estimate_seconds(cfg: CfgNode, network: Any) -> float:
     with redirect_stderr(io.StringIO()):
         _fitted_merger(cfg, predicted)
     predicting, calibrating = middle - start, time.monotonic() - middle
-    # Each image is in two calibrations. A few more images stand for the report's pictures.
-    return (len(records) + 4) * (predicting + 2 * calibrating) + _SAVING_SECONDS
+    # Each image is in _FOLDS calibrations. A few more images stand for the report's pictures.
+    return (len(records) + 4) * (predicting + _FOLDS * calibrating) + _SAVING_SECONDS
 
 
 def _validation_records(cfg: CfgNode) -> list[Record]:
