@@ -85,10 +85,13 @@ def test_no_image_is_scored_with_a_calibration_that_saw_it(export, tmp_path, mon
 
 
 def test_a_stopped_run_resumes_with_the_time_that_is_left(
-    export, tmp_path, monkeypatch, completion_seconds
+    export, tmp_path, monkeypatch, completion_seconds, request
 ):
     """On a clock by which a step takes 5 s, and the end of the run 10 s."""
     rates, take_step = [], FineTuner.run_step
+    # A shell starts its background jobs with SIGINT ignored.
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
 
     def step(trainer):
         rates.append(trainer.scheduler.optimizer.param_groups[0]["lr"])
