@@ -32,10 +32,7 @@ TUNED = "stock, folded, channels last, bf16"
 
 
 def time_inference(watch: Stopwatch, models: Sequence[str]) -> Outcome:
-    """Ours go from the image to the panoptic map. With dense outputs, they give all of stock's.
-
-    On a GPU they replay CUDA graphs.
-    """
+    """Ours go from the image to the panoptic map. With dense outputs, they give all of stock's."""
     has_bf16 = watch.is_cuda or has_native_bf16()
     precisions = ["bf16"] * has_bf16 + ["fp32"]
     stock = {name: Workload("stock", watch.device) for name in ["stock", *[TUNED] * has_bf16]}

@@ -26,7 +26,7 @@ PHOTO = Path(__file__).parents[1] / "docs/astronaut.jpg"
 
 def time_starter(watch: Stopwatch) -> Outcome:
     """Through `Predictor`, on a 640x480 photograph in memory."""
-    predictor = Predictor(device=watch.device, overrides={"PANOPTIC_COMP.CUDA_GRAPHS": True})
+    predictor = Predictor(device=watch.device)
     count = 64 if watch.is_cuda else 4
     with Image.open(PHOTO) as image:
         photo = np.array(image.convert("RGB").resize((640, 480)))

@@ -61,7 +61,6 @@ class Workload:
         overrides: list[Any] = ["MODEL.DEVICE", device, "INPUT.MIN_SIZE_TRAIN", (side,)]
         overrides += ["PANOPTIC_COMP.TEST_PRECISION", precision, "INPUT.RANDOM_FLIP", "none"]
         overrides += ["SOLVER.BASE_LR", 1e-6, "SOLVER.AMP.ENABLED", device == "cuda"]
-        overrides += ["PANOPTIC_COMP.CUDA_GRAPHS", True]
         with tempfile.TemporaryDirectory() as folder:
             self.cfg = load_config(CONFIGS[name], [*overrides, *_write_scenes(Path(folder))])
             self.scenes = list(map(PanopticMapper(self.cfg), training_records(self.cfg)))

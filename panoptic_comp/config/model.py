@@ -110,8 +110,8 @@ def add_model_keys(ours: CfgNode) -> None:
     # The network's precision in testing: "fp32", "bf16" or "fp16". "auto" is bf16 on devices that
     # have it natively, and otherwise fp32. The mixture and the merge are always in fp32.
     ours.TEST_PRECISION = "auto"
-    # Whether a GPU replays the network as CUDA graphs in testing. It has not been tried on one.
-    ours.CUDA_GRAPHS = False
+    # On a GPU, testing replays the network as CUDA graphs.
+    ours.CUDA_GRAPHS = True
     # On a GPU, "auto" is our Triton kernel where Triton is installed. "detectron2" is its own op.
     ours.DEFORM_CONV = "auto"
 

@@ -9,6 +9,7 @@ from detectron2.modeling import GeneralizedRCNN, PanopticFPN, build_model
 from torch import nn
 
 from panoptic_comp.config.model import categories_of, meta_architecture
+from panoptic_comp.data.cores import keep_freed_memory
 from panoptic_comp.errors import UserError
 from panoptic_comp.inference.stock import stock_evidence, stock_merger
 from panoptic_comp.modeling.meta_arch.augmentation import Inputs
@@ -70,6 +71,7 @@ class Segmenter(nn.Module):
         super().__init__()
         self.model = model
         self.training = model.training
+        keep_freed_memory()  # for the panoptic maps
 
     @torch.no_grad()
     def forward(self, batched_inputs: Inputs) -> list[tuple[Evidence, Panoptic]]:

@@ -17,7 +17,8 @@ def pool_regions(pooler: ROIPooler, pyramid: Sequence[Tensor], regions: Tensor) 
     """(R, D, k, k) features of (R, 5) regions: an image's index, and a box."""
     sides = box_areas(regions[:, 1:]).sqrt() / pooler.canonical_box_size
     levels = (pooler.canonical_level + torch.log2(sides + 1e-8)).floor()
-    levels = levels.clamp(pooler.min_level, pooler.max_level).long() - pooler.min_level
+    # Clamping comes last, so that a diverged model's NaN cannot become an index out of range.
+    levels = levels.long().clamp(pooler.min_level, pooler.max_level) - pooler.min_level
     first = pooler.level_poolers[0]
     has_fast_form = backends.is_on_host(regions) or backends.suits_triton(regions)
     if has_fast_form and isinstance(first, ROIAlign) and first.aligned:

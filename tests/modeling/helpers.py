@@ -5,10 +5,10 @@ from collections import Counter
 import torch
 from detectron2.modeling import build_model
 from detectron2.structures import BitMasks, Boxes, Instances
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.modeling.targets import Targets
+from panoptic_comp.ops.host_reads import HostReads
 from panoptic_comp.runs.datasets import read_split
 from panoptic_comp.training.mixture_fitting import mixture_of
 from tests.helpers import RECOMMENDED, calibrate_frozen_norms, tiny_config
@@ -64,20 +64,13 @@ def targets_of(*images):
     return Targets.from_instances(instances, torch.device("cpu"))
 
 
-class OperatorCount(TorchDispatchMode):
-    """Counts torch's operators, and those among them for which a GPU would have to be awaited."""
+class OperatorCount(HostReads):
+    """Also counts torch's operators."""
 
     def __init__(self):
         super().__init__()
         self.operators = Counter()
-        self.host_reads = 0
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        name = func.overloadpacket.__name__
-        self.operators[name] += not func.is_view  # a view launches nothing
-        if name in ("index", "index_put", "index_put_"):
-            self.host_reads += any(x is not None and x.dtype == torch.bool for x in args[1])
-        else:
-            reads = torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape
-            self.host_reads += any(tag in func.tags for tag in reads)
-        return func(*args, **kwargs or {})
+        self.operators[func.overloadpacket.__name__] += not func.is_view  # a view launches nothing
+        return super().__torch_dispatch__(func, types, args, kwargs)

@@ -144,8 +144,7 @@ def test_without_postprocessing_it_gives_what_panoptic_fpn_gives(labels):
 @needs_gpu
 @every_model
 def test_a_graph_gives_the_eager_outputs_and_follows_changes(labels, name):
-    settings = "MODEL.DEVICE", "cuda", "PANOPTIC_COMP.CUDA_GRAPHS", True
-    model, batch = model_and_batch(labels, *MODELS[name], *settings)
+    model, batch = model_and_batch(labels, *MODELS[name], "MODEL.DEVICE", "cuda")
     eager = copy.deepcopy(model.eval())
     eager.graphs = None
 
@@ -169,3 +168,17 @@ def test_a_graph_gives_the_eager_outputs_and_follows_changes(labels, name):
     model.backbone.register_forward_hook(lambda *_: calls.append(1))
     check(0)
     assert len(calls) == 4
+
+
+@needs_gpu
+@pytest.mark.parametrize("cause", ["no Triton", "a head that reads a value"])
+def test_what_cannot_be_captured_runs_without_a_graph(labels, monkeypatch, cause):
+    model, batch = model_and_batch(labels, "MODEL.DEVICE", "cuda")
+    if cause == "no Triton":
+        monkeypatch.setattr(backends, "_has_triton", lambda _: False)
+    else:
+        model.rescoring = lambda found, masks, *_: (found, masks * bool(found.scores.any()))
+    model.eval()
+    first, _, third = (model.evidence(batch[:1])[0] for _ in range(3))
+    assert len(model.graphs) == 0
+    assert_same_evidence(third, first)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from panoptic_comp.ops.host_reads import HostReads
+
 # Further shapes run without a graph, so that memory stays bounded and nothing is captured twice.
 _MAX_GRAPHS, _MAX_OUTPUT_BYTES = 64, 2**31
 # What every module holds for torch's own use. The hooks are looked at apart.
@@ -23,6 +25,7 @@ class CudaGraphs:
 
     A graph has the network's weights and settings built in, so all are dropped when any of those
     change. A network with forward hooks runs without graphs, since a replay would skip the hooks.
+    So does one that waits for the host, as a user's own head may: it cannot be captured.
     """
 
     def __init__(self) -> None:
@@ -38,6 +41,7 @@ class CudaGraphs:
         self._graphs: dict[Any, _Graph] = {}
         self._seen: Counter[Any] = Counter()
         self._state: list[Any] | None = None
+        self._reads_on_host = False
         # The graphs read these tensors' memory, which must not be freed while they can be replayed.
         self._held: list[Any] = []
 
@@ -52,8 +56,13 @@ class CudaGraphs:
             if outputs is not None:
                 return outputs
             self._seen[key] += 1
-            if state is None or self._seen[key] < 2 or self._is_full():
+            if state is None or self._seen[key] < 2 or self._reads_on_host or self._is_full():
                 return network(*inputs)
+            with HostReads() as count:
+                outputs = network(*inputs)
+            if count.host_reads:
+                self._reads_on_host = True
+                return outputs
             self._capture(key, network, inputs)
             return self._replay(key, inputs)
 

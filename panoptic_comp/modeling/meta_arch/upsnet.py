@@ -33,6 +33,7 @@ from panoptic_comp.modeling.occlusion.heads import OcclusionHeads
 from panoptic_comp.modeling.precision import inference_dtype
 from panoptic_comp.modeling.sem_seg_heads.base import SemanticHead
 from panoptic_comp.modeling.targets import Targets, pad_batch
+from panoptic_comp.ops import backends
 from panoptic_comp.structures import Evidence, Size
 
 # Images of one padded size run in batches of these sizes, so that few CUDA graphs are needed.
@@ -63,7 +64,7 @@ class UPSNet(GeneralizedRCNN):
         loss_settings: LossSettings | None = None,
         augmentation: MultiScaleFlip | None = None,
         test_dtype: torch.dtype = torch.float32,
-        cuda_graphs: bool = False,
+        cuda_graphs: bool = True,
         **kwargs: Any,
     ) -> None:
         """
@@ -197,7 +198,8 @@ class UPSNet(GeneralizedRCNN):
         network, batches = self.network(), []
         for numbers in self._batches(batched_inputs):
             batch = self.to_batch([batched_inputs[number] for number in numbers])
-            graphs = self.graphs if self.device.type == "cuda" else None
+            # Without our kernels, NMS reads its results on the host, which no graph can.
+            graphs = self.graphs if backends.suits_triton(batch[1]) else None
             batches.append(
                 (numbers, network(*batch) if graphs is None else graphs(network, *batch))
             )
