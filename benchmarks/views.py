@@ -1,6 +1,6 @@
 """What flipping, scales and a second model add to a run's PQ on its test set, and what they cost.
 
-python benchmarks/augmentation.py RUN OTHER_RUN
+python benchmarks/views.py RUN OTHER_RUN
 """
 
 import argparse
