@@ -146,7 +146,8 @@ def test_an_instances_file_trains_and_scores_ap_on_the_uncut_masks(labels, tmp_p
         for category, (_, _, *box) in enumerate(THINGS, 1)
     ]
     labels.write_text(json.dumps(content))
-    steps = ("SOLVER.MAX_ITER", 80, "INPUT.RANDOM_FLIP", "none")
+    steps = ["SOLVER.MAX_ITER", 140, "PANOPTIC_COMP.BASELINE.LENGTH", 0.5]
+    steps += ["SOLVER.WARMUP_ITERS", 5, "INPUT.RANDOM_FLIP", "none"]
     train("cpu/demo.yaml", tiny_overrides(labels, tmp_path / "run", *steps))
     results = json.loads((tmp_path / "run/results.json").read_text())
     assert results["PQ_th"] > 60
