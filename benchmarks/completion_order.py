@@ -50,7 +50,7 @@ def model_masks(model: str, dataset: Dataset) -> Inputs:
 
 def file_masks(results: Path, dataset: Dataset) -> Inputs:
     files, categories = ResultFiles(dataset, results), dataset.categories
-    merger = Calibration(categories.names[: categories.num_things]).merger()
+    merger = Calibration(categories.thing_names).merger()
     for record in dataset.records:
         yield merger, files(record)
 

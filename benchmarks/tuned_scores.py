@@ -47,7 +47,7 @@ def tune_greedy_merge(cfg: CfgNode, tuning: Sequence[Seen]) -> Calibration:
     for record, evidence in tuning:
         things = replace(evidence, semantic_logits=None)
         samples.add(record, paste_evidence(things, [0.0] * categories.num_things, False))
-    start = Calibration(categories.names[: categories.num_things])
+    start = Calibration(categories.thing_names)
     _, by_class = propose_thresholds(samples, [start] * (FOLDS + 1))
     return by_class[-1]
 

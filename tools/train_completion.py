@@ -36,7 +36,7 @@ def train(args: argparse.Namespace) -> None:
     # An export's first split is its training set.
     sources = [next(iter(find_splits(source_of(args, path)).values())) for path in args.labels]
     datasets = [source.read() for source in sources]
-    things = [name for d in datasets for name in d.categories.names[: d.categories.num_things]]
+    things = [name for d in datasets for name in d.categories.thing_names]
     class_names = list({plain_name(name): name for name in things}.values())
     examples = Examples()
     for path, dataset in zip(args.labels, datasets, strict=True):

@@ -4,7 +4,6 @@ import argparse
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from detectron2.config import CfgNode
 
@@ -19,7 +18,7 @@ from panoptic_comp.commands.model_arguments import (
 from panoptic_comp.config.fusion import CALIBRATION
 from panoptic_comp.config.model import categories_of
 from panoptic_comp.data.dataset import Dataset
-from panoptic_comp.data.labels import Source, read_for_model, write_subset
+from panoptic_comp.data.labels import Source, read_for_model
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import read_json, write_json
 from panoptic_comp.inference.calibrate import (
@@ -83,8 +82,8 @@ def _held_out_images(source: Source, cfg: CfgNode, runs: list[str], limit: int) 
     ensemble = cfg.PANOPTIC_COMP.ENSEMBLE
     folders = {run_folder(run) for run in (*runs, *ensemble.RUNS, *ensemble.STUFF_RUNS)}
     seen = set().union(*(training_fingerprints(folder) for folder in folders if folder))
-    categories = categories_of(cfg)
-    records = read_for_model(source, categories).records
+    dataset = read_for_model(source, categories_of(cfg))
+    records = dataset.records
     prints = fingerprints(record["file_name"] for record in records)
     unseen = [record for record, own in zip(records, prints, strict=True) if own not in seen]
     if len(unseen) < len(records):
@@ -92,8 +91,4 @@ def _held_out_images(source: Source, cfg: CfgNode, runs: list[str], limit: int) 
         if len(unseen) < 2:
             raise UserError(f"{cause} in {source.labels}. Calibrate on others, such as a val set.")
         print(f"{cause}. They are left out.")
-    with TemporaryDirectory() as folder:
-        write_subset(subset := Path(folder, "unseen.txt"), unseen)
-        return labelled_images(
-            replace(source.for_model(categories), subset=subset), limit, categories
-        )
+    return labelled_images(source, limit, replace(dataset, records=unseen))

@@ -112,8 +112,7 @@ def _load(model: Path | None) -> Completer:
     if model and model.suffix.lower() == ".onnx":
         from panoptic_comp.inference.onnx_model import OnnxModel
 
-        network = OnnxModel(model, None).completion_network
-        return Completer(network, network.class_names)
+        return OnnxModel(model).completer
     # Only this branch needs torch.
     from panoptic_comp.completion.network import FILE_NAME, load_completer
 

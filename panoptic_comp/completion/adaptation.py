@@ -40,7 +40,7 @@ def adapt(dataset: Dataset, run: Path, seconds: float, device: str = "cpu") -> b
     """
     start = time.monotonic()
     network = load_network().to(device)
-    network.add_classes(dataset.categories.names[: dataset.categories.num_things])
+    network.add_classes(dataset.categories.thing_names)
     training, held_out = _read(dataset, network, _READING * seconds, _shape_limit(seconds, device))
     if min(len(training.shapes), len(held_out.shapes)) < _MIN_SHAPES:
         logger.info("Completion keeps the shipped model: too few whole shapes to adapt it to.")

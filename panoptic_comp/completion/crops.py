@@ -40,7 +40,7 @@ def plain_name(name: str) -> str:
 def class_codes(categories: Categories, class_names: Sequence[str]) -> np.ndarray:
     """Each class's value in the class plane: its place in `class_names`, counted from 1."""
     known = {plain_name(name): code for code, name in enumerate(class_names, 1)}
-    things = categories.names[: categories.num_things]
+    things = categories.thing_names
     codes = [known.get(plain_name(name), UNKNOWN_CLASS) for name in things]
     return np.array(codes + [UNKNOWN_CLASS] * categories.num_stuff, dtype=np.int64)
 

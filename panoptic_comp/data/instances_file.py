@@ -28,7 +28,7 @@ def with_uncut_masks(truth: Dataset, path: Path, file: Dataset | None = None) ->
     """
     file = file or read_instances_file(path)
     class_map = file.categories.indices_in(truth.categories)
-    own = truth.categories.names[: truth.categories.num_things]
+    own = truth.categories.thing_names
     lacking = [name for index, name in enumerate(own) if index not in class_map]
     if lacking and any(
         class_map[index] is None

@@ -34,7 +34,7 @@ from panoptic_comp.data.problems import Problems
 from panoptic_comp.data.shapes import uncut_instances
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import write_text
-from panoptic_comp.structures import VOID, Categories, Panoptic, Size
+from panoptic_comp.structures import Categories, Panoptic, Size
 
 logger = logging.getLogger(__name__)
 
@@ -149,14 +149,7 @@ def read_panoptic(record: Record) -> Panoptic:
         check_size(record.get("pan_seg_file_name", ""), panoptic.ids.shape[:2], record)
     if "labelled_as" in record:
         panoptic = _turned_like_labels(panoptic, record["labelled_as"])
-    return _relabelled(panoptic, record["class_map"]) if "class_map" in record else panoptic
-
-
-def _relabelled(panoptic: Panoptic, class_map: list[Any]) -> Panoptic:
-    if lost := [s.id for s in panoptic.segments if class_map[s.category] is None]:
-        ids = np.where(np.isin(panoptic.ids, lost), VOID, panoptic.ids)
-        panoptic = Panoptic(ids, tuple(s for s in panoptic.segments if s.id not in lost))
-    return panoptic.relabelled(class_map)
+    return panoptic.relabelled(record["class_map"]) if "class_map" in record else panoptic
 
 
 def _turned_like_labels(prediction: Panoptic, truth: Record) -> Panoptic:

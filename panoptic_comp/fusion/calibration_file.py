@@ -1,7 +1,7 @@
 """Fusion's fitted settings, and the JSON file that holds them by class name."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +34,10 @@ class Calibration:
     # UPSNet's panoptic head did better than any setting of the greedy merge.
     keeps_panoptic_head: bool = False
     ensemble: Sequence[RunWeights] = ()  # empty for equal weights
+
+    def with_threshold(self, threshold: float) -> "Calibration":
+        """One score threshold for all the classes, in place of their own."""
+        return replace(self, score_threshold=threshold, class_thresholds={})
 
     def merger(self, heads: Collection[str] = (), **limits: Any) -> GreedyMerge:
         """`heads` are the model's learned orders; `limits` are further fields of `GreedyMerge`."""

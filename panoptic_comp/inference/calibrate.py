@@ -1,6 +1,6 @@
 """Calibrating a model or its result files on labelled images."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from tqdm import tqdm, trange
 from panoptic_comp.config.model import categories_of
 from panoptic_comp.data.dataset import Dataset, Record
 from panoptic_comp.data.instances_file import with_uncut_masks
-from panoptic_comp.data.labels import Source, read_for_model, read_panoptic
+from panoptic_comp.data.labels import Source, read_panoptic
 from panoptic_comp.data.mapper import PanopticMapper
 from panoptic_comp.errors import UserError
 from panoptic_comp.files import write_json
@@ -38,9 +38,9 @@ from panoptic_comp.report.table import format_trials
 from panoptic_comp.structures import Categories, Evidence
 
 
-def labelled_images(source: Source, limit: int, categories: Categories | None = None) -> Dataset:
-    """At most `limit` of them, evenly spread; in a model's `categories` if those are given."""
-    dataset = read_for_model(source, categories) if categories else source.read()
+def labelled_images(source: Source, limit: int, dataset: Dataset | None = None) -> Dataset:
+    """At most `limit` of them, evenly spread; of `dataset`, if the source has been read already."""
+    dataset = source.read() if dataset is None else dataset
     records = sorted(dataset.records, key=lambda record: record["name"])
     count = min(limit, len(records))
     if count < 2:
@@ -126,7 +126,7 @@ def calibrate_evidence(
 
 def _start(cfg: CfgNode) -> Calibration:
     categories, given = categories_of(cfg), calibration_of(cfg)
-    things = categories.names[: categories.num_things]
+    things = categories.thing_names
     order = cfg.PANOPTIC_COMP.FUSION.ORDER or Calibration.order
     return Calibration(things, order, given.score_threshold)
 
@@ -135,7 +135,7 @@ def calibrate_results(
     results: ResultFiles, dataset: Dataset, out: Path, min_stuff_area: int | None = None
 ) -> str:
     samples = result_samples(results, dataset, min_stuff_area)
-    return _search(samples, Calibration(_things(dataset)), out)
+    return _search(samples, Calibration(dataset.categories.thing_names), out)
 
 
 def check_replaceable(out: Path) -> None:
@@ -146,10 +146,6 @@ def check_replaceable(out: Path) -> None:
     for path in (out, out.with_suffix(".png")):
         if path.exists() and not is_ours:
             raise UserError(f"{path} was not written by calibrate. Choose another --out.")
-
-
-def _things(dataset: Dataset) -> Sequence[str]:
-    return dataset.categories.names[: dataset.categories.num_things]
 
 
 def _search(

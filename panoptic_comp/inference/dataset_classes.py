@@ -4,11 +4,9 @@ import logging
 from dataclasses import replace
 from itertools import count
 
-import numpy as np
-
 from panoptic_comp.data.shapes import is_background
 from panoptic_comp.errors import UserError
-from panoptic_comp.structures import VOID, Categories, Panoptic
+from panoptic_comp.structures import Categories, Panoptic
 
 logger = logging.getLogger(__name__)
 
@@ -51,14 +49,7 @@ class DatasetClasses:
             )
 
     def __call__(self, panoptic: Panoptic) -> Panoptic:
-        segments, lacking = [], []
-        for segment in panoptic.segments:
-            if (index := self._indices[segment.category]) is None:
-                lacking.append(segment.id)
-            else:
-                segments.append(replace(segment, category=index))
-        ids = np.where(np.isin(panoptic.ids, lacking), VOID, panoptic.ids)
-        return Panoptic(ids, tuple(segments))
+        return panoptic.relabelled(self._indices)
 
 
 def _as_things(categories: Categories) -> Categories:

@@ -79,7 +79,7 @@ def _settings(cfg: CfgNode, model: UPSNet) -> dict[str, Any]:
         merger = {"panoptic_head": asdict(model.merger)}
     else:
         calibration, categories = calibration_of(cfg), categories_of(cfg)
-        named = replace(calibration, things=categories.names[: categories.num_things])
+        named = replace(calibration, things=categories.thing_names)
         merger = {"calibration": named.to_json(), "limits": merge_limits(cfg)}
     return {
         "format_version": FORMAT_VERSION,

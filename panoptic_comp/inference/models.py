@@ -48,6 +48,11 @@ def load_model(cfg: CfgNode, checkpoint: Checkpoint | None = None) -> Any:
     return model.eval()
 
 
+def inference_batch_size(cfg: CfgNode) -> int:
+    """A CPU is as busy with one image as with several, which would only take more memory."""
+    return 8 if torch.device(cfg.MODEL.DEVICE).type == "cuda" else 1
+
+
 def run_of(cfg: CfgNode) -> Path:
     """The folder that the weights come from, or that of an ensemble's first run."""
     runs = cfg.PANOPTIC_COMP.ENSEMBLE.RUNS

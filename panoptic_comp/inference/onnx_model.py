@@ -2,8 +2,7 @@
 
 import base64
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from panoptic_comp.completion import Completer
 from panoptic_comp.errors import UserError
 from panoptic_comp.fusion.calibration_file import parse_calibration
 from panoptic_comp.fusion.greedy import GreedyMerge
@@ -22,15 +22,6 @@ FORMAT_VERSION = 1
 SETTINGS, COMPLETION = "panoptic_comp.settings", "panoptic_comp.completion"
 # The longest side of the network's input. Photographs are resized to the model's size first.
 MAX_SIDE = 4096
-
-
-@dataclass(frozen=True)
-class OnnxCompletion:
-    session: Any
-    class_names: Sequence[str]
-
-    def __call__(self, crops: np.ndarray) -> np.ndarray:
-        return self.session.run(None, {self.session.get_inputs()[0].name: crops})[0]
 
 
 class OnnxModel:
@@ -68,9 +59,10 @@ class OnnxModel:
         return Evidence.from_outputs(outputs, [size], [(height, width)], *layout)[0]
 
     @cached_property
-    def completion_network(self) -> OnnxCompletion:
+    def completer(self) -> Completer:
         session = _open_session(base64.b64decode(self._completion), self.path)
-        return OnnxCompletion(session, self.settings["completion_classes"])
+        name, classes = session.get_inputs()[0].name, self.settings["completion_classes"]
+        return Completer(lambda crops: session.run(None, {name: crops})[0], classes)
 
     def _merger(self, threshold: float | None) -> PanopticHead | GreedyMerge:
         settings = self.settings
@@ -82,10 +74,10 @@ class OnnxModel:
         if "panoptic_head" in settings:
             head = PanopticHead(**settings["panoptic_head"])
             return head if threshold is None else replace(head, score_thresh=threshold)
-        things = self.categories.names[: self.categories.num_things]
+        things = self.categories.thing_names
         calibration = parse_calibration(settings["calibration"], things, self.path)
         if threshold is not None:
-            calibration = replace(calibration, score_threshold=threshold, class_thresholds={})
+            calibration = calibration.with_threshold(threshold)
         return calibration.merger(settings["learned_orders"], **settings["limits"])
 
 

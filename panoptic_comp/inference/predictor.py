@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, overload
 
 import numpy as np
 
-from panoptic_comp.completion import Completer
 from panoptic_comp.errors import UserError
 from panoptic_comp.inference.photos import ImageLike, as_photo
 from panoptic_comp.inference.pipeline import threaded_map
@@ -129,8 +128,7 @@ class _OnnxBackend:
 
         self.model = OnnxModel(path, score_threshold)
         self.categories = self.model.categories
-        network = self.model.completion_network
-        self.completer: Complete = Completer(network, network.class_names)
+        self.completer: Complete = self.model.completer
 
     def prepare(self, photo: np.ndarray) -> np.ndarray:
         return photo

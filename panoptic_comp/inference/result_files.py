@@ -73,12 +73,12 @@ def fusion_settings(
     categories: Categories, file: Path | None, order: str | None, score_threshold: float | None
 ) -> Calibration:
     """The calibration file's or the default ones, with what is given overruling them."""
-    things = categories.names[: categories.num_things]
+    things = categories.thing_names
     settings = read_calibration(file, things) if file else Calibration(things)
     if score_threshold is not None:
         if not 0 <= score_threshold <= 1:
             raise UserError(f"The score threshold {score_threshold} is not between 0 and 1.")
-        settings = replace(settings, score_threshold=score_threshold, class_thresholds={})
+        settings = settings.with_threshold(score_threshold)
     if settings.erase_below:
         logger.warning("No stuff is erased: result files do not hold its probabilities.")
     return replace(settings, order=order or settings.order)

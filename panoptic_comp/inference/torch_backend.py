@@ -12,15 +12,12 @@ from torch import Tensor
 from panoptic_comp.completion.network import load_completer
 from panoptic_comp.config.model import categories_of, resizes_by_itself
 from panoptic_comp.data.mapper import PanopticMapper
-from panoptic_comp.inference.models import Segmenter, load_model, run_of
+from panoptic_comp.inference.models import Segmenter, inference_batch_size, load_model, run_of
 from panoptic_comp.inference.scene import Complete
 from panoptic_comp.modeling.meta_arch.merger_config import set_score_threshold
 from panoptic_comp.runs.configs import load_config
 from panoptic_comp.runs.starter import StarterHandler  # noqa: F401 (it registers the weights)
 from panoptic_comp.structures import Panoptic
-
-# A CPU is as busy with one image as with several, which would only take more memory.
-_GPU_BATCH = 8
 
 
 class TorchBackend:
@@ -41,7 +38,7 @@ class TorchBackend:
         self.segmenter = Segmenter(load_model(cfg))
         self.completer: Complete = load_completer(run_of(cfg))
         self.device = torch.device(cfg.MODEL.DEVICE)
-        self.batch_size = _GPU_BATCH if self.device.type == "cuda" else 1
+        self.batch_size = inference_batch_size(cfg)
         # On the host, resizing takes nearly as long as the network does on a GPU.
         self.sides = cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
         self.resizes_on_gpu = self.batch_size > 1 and self.sides[0] and not resizes_by_itself(cfg)

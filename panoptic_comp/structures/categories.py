@@ -48,6 +48,10 @@ class Categories:
     def num_stuff(self) -> int:
         return len(self) - self.num_things
 
+    @property
+    def thing_names(self) -> tuple[str, ...]:
+        return self.names[: self.num_things]
+
     def is_thing(self, index: int) -> bool:
         return index < self.num_things
 

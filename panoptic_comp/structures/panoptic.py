@@ -48,11 +48,16 @@ class Panoptic:
         """(N, 4) x0, y0, x1, y1 around each segment's pixels; zeros for one that has none."""
         return boxes_of_runs(*self._runs(self.ids), self.ids.shape[1], len(self.segments))
 
-    def relabelled(self, new_index: Sequence[int]) -> "Panoptic":
-        """The same segments, with each class index looked up in `new_index`."""
-        return Panoptic(
-            self.ids, tuple(replace(s, category=new_index[s.category]) for s in self.segments)
-        )
+    def relabelled(self, new_index: Sequence[int | None]) -> "Panoptic":
+        """With each class index looked up in `new_index`. A class that gets None becomes void."""
+        segments, lost = [], []
+        for segment in self.segments:
+            if (index := new_index[segment.category]) is None:
+                lost.append(segment.id)
+            else:
+                segments.append(replace(segment, category=index))
+        ids = np.where(np.isin(self.ids, lost), VOID, self.ids) if lost else self.ids
+        return Panoptic(ids, tuple(segments))
 
     def _runs(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The `row_runs`, with positions in place of ids."""

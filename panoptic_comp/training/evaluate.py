@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
 from detectron2.config import CfgNode
 from detectron2.data import MapDataset
 from detectron2.evaluation import inference_context
@@ -23,7 +22,7 @@ from panoptic_comp.data.shared_records import SharedRecords
 from panoptic_comp.evaluation.scorer import Scorer
 from panoptic_comp.files import write_json
 from panoptic_comp.inference.detections import detections_of
-from panoptic_comp.inference.models import Segmenter
+from panoptic_comp.inference.models import Segmenter, inference_batch_size
 from panoptic_comp.inference.pipeline import threaded_map
 from panoptic_comp.report.table import format_results
 from panoptic_comp.runs.datasets import build_scorer
@@ -32,8 +31,6 @@ from panoptic_comp.structures import Evidence, Panoptic
 from panoptic_comp.training.prefetch import prefetched
 
 logger = logging.getLogger(__name__)
-
-_GPU_BATCH = 8
 
 
 def evaluate_model(cfg: CfgNode, model: nn.Module) -> dict[str, dict[str, Any]]:
@@ -105,7 +102,7 @@ def _score(
 def _batches(cfg: CfgNode, records: list[Record]) -> Iterator[list[Record]]:
     if not records:
         return iter(())  # There are more processes than images.
-    size = _GPU_BATCH if torch.device(cfg.MODEL.DEVICE).type == "cuda" else 1
+    size = inference_batch_size(cfg)
     if size > 1:  # Images of one shape need the least padding.
         records = sorted(
             records, key=lambda record: record.get("width", 1) / record.get("height", 1)

@@ -126,7 +126,7 @@ def read_predictions(predictions: LabelPath, truth: Categories, masks: Path | No
     path, content, categories = predictions.path, predictions.content, own_categories(predictions)
     with expecting_coco(path, "panoptic"):
         if categories is None and content.get("categories"):
-            things = set(map(class_key, truth.names[: truth.num_things]))
+            things = set(map(class_key, truth.thing_names))
             entries = [
                 {**e, "isthing": class_key(e["name"]) in things} for e in content["categories"]
             ]

@@ -52,7 +52,7 @@ def propose_thresholds(samples: Samples, fits: Fits) -> tuple[Fits, Fits]:
     """With one threshold for all classes, and with one for each."""
 
     def with_threshold(fit: Calibration, value: float) -> Calibration:
-        return replace(fit, score_threshold=value, class_thresholds={})
+        return fit.with_threshold(value)
 
     shared, by_class = [], []
     sweeps = _sweep(samples, fits, _THRESHOLDS, with_threshold, "Trying thresholds")

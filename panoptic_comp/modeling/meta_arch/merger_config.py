@@ -94,7 +94,7 @@ def calibration_of(cfg: CfgNode) -> Calibration:
         calibration = Calibration([""] * cfg.MODEL.ROI_HEADS.NUM_CLASSES)
     threshold = value_of(cfg, SCORE_THRESH)
     if threshold != Calibration.score_threshold or is_chosen(cfg, SCORE_THRESH):
-        calibration = replace(calibration, score_threshold=threshold, class_thresholds={})
+        calibration = calibration.with_threshold(threshold)
     if fusion.ERASE_BELOW or is_chosen(cfg, ERASE_BELOW):
         calibration = replace(calibration, erase_below=fusion.ERASE_BELOW)
     return replace(calibration, order=fusion.ORDER or calibration.order)

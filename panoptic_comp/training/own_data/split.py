@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panoptic_comp.data.dataset import Record, listed_segments
+from panoptic_comp.data.dataset import Record, is_empty, listed_segments
 from panoptic_comp.data.duplicates import group_copies
 from panoptic_comp.errors import UserError
 
@@ -37,7 +37,7 @@ def split_images(train: list[Record], validation: list[Record], limit: int) -> S
     if len(unseen) > limit:
         left_out.append(f"{len(unseen) - limit} that would take too long")
     caveat = f"Of your {len(validation)} validation images, it leaves out {' and '.join(left_out)}."
-    if any(listed_segments(record) != [] for record in unseen):
+    if any(not is_empty(record) for record in unseen):
         count = min(limit, len(unseen))
         spread = [unseen[number * len(unseen) // count] for number in range(count)]
         return Split(train, spread, False, caveat if left_out else "")
@@ -46,7 +46,7 @@ def split_images(train: list[Record], validation: list[Record], limit: int) -> S
 
 
 def _hold_out(records: list[Record], groups: np.ndarray, limit: int) -> Split:
-    labelled = [index for index, record in enumerate(records) if listed_segments(record) != []]
+    labelled = [index for index, record in enumerate(records) if not is_empty(record)]
     if len(labelled) < 2:
         raise UserError(
             f"Only {len(labelled)} image(s) have labels. Label at least two: one to train on, and "
