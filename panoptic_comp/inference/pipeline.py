@@ -1,16 +1,17 @@
 """Overlapping reading and writing with the model, in bounded memory."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from panoptic_comp.data.cores import usable_cores
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Decoding, resizing and encoding release the GIL. Beyond this many threads, the rest holds them up.
-_THREADS = min(os.cpu_count() or 1, 8)
+_THREADS = min(usable_cores(), 8)
 # The images that wait in one stage have at most this many pixels, or are a single one.
 _MAX_PIXELS = 50_000_000
 
