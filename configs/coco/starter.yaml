@@ -18,7 +18,7 @@ PANOPTIC_COMP:
   SEMANTIC_HEAD:
     CONV_DIMS: [160, 128]
   PANOPTIC_HEAD:
-    MIN_STUFF_AREA: 2048
+    MIN_STUFF_AREA: 4096
 DATASETS:
   TRAIN: [panoptic_comp_coco_train]
   TEST: [panoptic_comp_coco_val]

@@ -79,11 +79,18 @@ def add_model_keys(ours: CfgNode) -> None:
     # How often SoftCompositionalROIHeads corrects a box in testing. It reads no other key here.
     ours.CLASSIFIER.PASSES = 2
 
+    # A second pass that redraws each mask among its neighbours, and scores it anew. It gains from
+    # overlapping candidates, so give it MODEL.ROI_HEADS.NMS_THRESH_TEST 0.7 and RESCORING.MASK_NMS.
+    ours.REFINER = False
+
     # A second look at the detections in testing, once they have masks.
     ours.RESCORING = CfgNode()
     # The power in a score of the semantic head's belief in that class, inside the mask. It needs
     # a semantic channel for each thing class.
     ours.RESCORING.SEMANTIC_WEIGHT = 0.0
+    # The power in a score of a linear probe's belief in that class. The probe is trained with the
+    # model, on the tokens of TIMM.VIT. With 0 the model has none.
+    ours.RESCORING.PROBE_WEIGHT = 0.0
     # Drop the detections whose masks repeat better ones.
     ours.RESCORING.MASK_NMS = False
 

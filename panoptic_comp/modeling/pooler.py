@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import torch
+import torch.nn.functional as F
 from detectron2.layers import ROIAlign
 from detectron2.modeling.poolers import ROIPooler
 from torch import Tensor
@@ -11,6 +12,9 @@ from torch import Tensor
 from panoptic_comp.ops import backends
 from panoptic_comp.ops.boxes import box_areas
 from panoptic_comp.ops.roi_align import pyramid_roi_align
+
+# A mask's mean is taken over this many cells a side.
+_MEAN_SIDE = 7
 
 
 def pool_regions(pooler: ROIPooler, pyramid: Sequence[Tensor], regions: Tensor) -> Tensor:
@@ -31,6 +35,15 @@ def pool_regions(pooler: ROIPooler, pyramid: Sequence[Tensor], regions: Tensor) 
         is_own = (levels == index)[:, None]
         pooled.append(pool(level.float(), regions * is_own) * is_own[..., None, None])
     return sum(pooled[1:], pooled[0])
+
+
+def masked_means(
+    pyramid: Sequence[Tensor], strides: tuple[int, ...], regions: Tensor, masks: Tensor
+) -> Tensor:
+    """(R, D): the mean features of (R, m, m) soft masks. An empty one takes its whole region."""
+    cells = pool_regions(aligned_pooler(_MEAN_SIDE, strides, 1), pyramid, regions)
+    weights = F.adaptive_avg_pool2d(masks[:, None], _MEAN_SIDE) + 1e-3
+    return (cells * weights).sum((2, 3)) / weights.sum((2, 3))
 
 
 @cache

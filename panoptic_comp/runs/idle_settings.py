@@ -46,6 +46,7 @@ _READERS: dict[str, tuple[str, tuple[Any, ...]]] = {
     **dict.fromkeys(("TIMM.CNN", "TIMM.VIT", "TIMM.FREEZE"), (_BACKBONE, (_TIMM,))),
     "GLOBAL_CONTEXT": (_BACKBONE, (_RESNET, _TIMM)),
     "RESCORING.MASK_NMS": (_MODEL, (modeling.FusedPanopticFPN, modeling.UPSNet)),
+    **dict.fromkeys(("REFINER", "RESCORING.PROBE_WEIGHT"), (_MODEL, (modeling.UPSNet,))),
 }
 _NEED_CLASS_CHANNELS = ("RESCORING.SEMANTIC_WEIGHT", "LOSS_WEIGHTS.SEMANTIC_ROI")
 
@@ -70,6 +71,9 @@ def _needed_for(cfg: CfgNode, key: str) -> str | None:
     if key in _NEED_CLASS_CHANNELS:
         is_idle = value_of(ours, key) and merges_things(cfg) and not _is_swept(cfg, _MODEL)
         return f"{_MODEL} UPSNet, without SEMANTIC_HEAD.MERGED_THINGS" if is_idle else None
+    has_vit = ours.TIMM.VIT and value_of(cfg, _BACKBONE) == _TIMM.__name__
+    if key == "RESCORING.PROBE_WEIGHT" and not has_vit:
+        return f"{_BACKBONE} {_TIMM.__name__} with a PANOPTIC_COMP.TIMM.VIT"
     entries = [entry for start, entry in _READERS.items() if key.startswith(start)]
     if not entries:
         return None

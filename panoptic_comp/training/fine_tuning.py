@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from panoptic_comp.errors import UserError
 from panoptic_comp.modeling.occlusion.networks import OcclusionClassifier, SpatialRanking
+from panoptic_comp.modeling.refinement.probe import LinearProbe
 from panoptic_comp.modeling.roi_heads.classifier import BoxRegressionBranch, CompositionalClassifier
 from panoptic_comp.modeling.roi_heads.soft_classifier import SoftCompositionalClassifier
 from panoptic_comp.modeling.sem_seg_heads.deformable import DeformableSemSegHead
@@ -23,6 +24,7 @@ from panoptic_comp.training.known_classes import (
     box_deltas,
     mask_channels,
     semantic_channels,
+    things_alone,
     things_and_background,
 )
 
@@ -92,6 +94,8 @@ def _class_layers(module: nn.Module) -> list[tuple[nn.Module, Layout | None]]:
         return [(module.mixture, None), (module.dense[0], None), (module.dense[-1], None)]
     if isinstance(module, SoftCompositionalClassifier):
         return [(module.dense[-1], things_and_background), (module.vote[-1], things_and_background)]
+    if isinstance(module, LinearProbe):
+        return [(module.classifier, things_alone)]
     if isinstance(module, SpatialRanking):
         return [(module.across, None), (module.down, None)]
     if isinstance(module, OcclusionClassifier):

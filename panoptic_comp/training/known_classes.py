@@ -59,6 +59,10 @@ class ClassChange:
 Layout = Callable[[Tensor, ClassChange, int], Tensor | None]
 
 
+def things_alone(rows: Tensor, change: ClassChange, count: int) -> Tensor:
+    return change.things(rows)
+
+
 def things_and_background(rows: Tensor, change: ClassChange, count: int) -> Tensor:
     return torch.cat([change.things(rows[:-1]), rows[-1:]])
 

@@ -80,7 +80,7 @@ def test_it_gives_torchs_scene_at_any_size(folder, size):
         assert ours.visible_fraction == pytest.approx(theirs.visible_fraction, abs=0.01)
 
 
-@pytest.mark.parametrize("name", ["upsnet", "recommended", "htc"])
+@pytest.mark.parametrize("name", ["upsnet", "refined", "htc"])
 def test_every_model_gives_torchs_evidence(labels, tmp_path, name):
     model, batch = model_and_batch(labels, *MODELS[name])
     for key, parameter in model.named_parameters():

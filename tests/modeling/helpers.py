@@ -11,9 +11,13 @@ from panoptic_comp.modeling.targets import Targets
 from panoptic_comp.ops.host_reads import HostReads
 from panoptic_comp.runs.datasets import read_split
 from panoptic_comp.training.mixture_fitting import mixture_of
-from tests.helpers import RECOMMENDED, calibrate_frozen_norms, tiny_config
+from tests.helpers import RECOMMENDED, REFINED, calibrate_frozen_norms, tiny_config
 
 _PLAIN_MASKS = ["MODEL.ROI_MASK_HEAD.NAME", "MaskRCNNConvUpsampleHead"]
+PROBED = [
+    *("PANOPTIC_COMP.TIMM.VIT", "test_vit", "PANOPTIC_COMP.TIMM.VIT_BLOCKS", (1, 2)),
+    *("PANOPTIC_COMP.RESCORING.PROBE_WEIGHT", 0.5),
+]
 MODELS = {
     "upsnet": [
         *("MODEL.ROI_HEADS.NAME", "UPSNetROIHeads", *_PLAIN_MASKS),
@@ -24,6 +28,7 @@ MODELS = {
     ],
     "thesis": [],
     "recommended": RECOMMENDED,
+    "refined": [*REFINED, *PROBED],
     "htc": [
         *("MODEL.ROI_HEADS.NAME", "HybridTaskCascadeROIHeads", *_PLAIN_MASKS),
         *("MODEL.SEM_SEG_HEAD.NAME", "DeformableSemSegFPNHead", "MODEL.SEM_SEG_HEAD.CONVS_DIM", 32),

@@ -35,7 +35,7 @@ def assert_same_evidence(actual, expected, tolerance=1e-3):
     torch.testing.assert_close(vars(actual), vars(expected), atol=tolerance, rtol=tolerance)
 
 
-@every_model
+@pytest.mark.parametrize("name", ["upsnet", "thesis", "recommended", "htc"])
 def test_parameters_keep_the_names_shapes_and_order_of_the_first_release(labels, name):
     """Checkpoints need the names, and their optimizer states need the order."""
     released = {

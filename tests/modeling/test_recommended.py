@@ -19,6 +19,7 @@ from tests.helpers import (
     BACKGROUND,
     CLASSES,
     RECOMMENDED,
+    REFINED,
     STREET,
     THINGS,
     calibrate_frozen_norms,
@@ -27,7 +28,7 @@ from tests.helpers import (
     tiny_overrides,
     write_dataset,
 )
-from tests.modeling.helpers import batch_of, model_and_batch, targets_of
+from tests.modeling.helpers import PROBED, batch_of, model_and_batch, targets_of
 
 
 def test_the_soft_mixture_is_scikit_learns_at_a_temperature():
@@ -184,7 +185,7 @@ def test_a_masks_quality_counts_what_its_box_cuts_off():
 @pytest.mark.parametrize("mixed_precision", [False, True])
 @pytest.mark.parametrize("scenes", [[STREET, BACKGROUND], [BACKGROUND], [THINGS], [[]]])
 def test_any_batch_trains_every_parameter(tmp_path, events, device, scenes, mixed_precision):
-    cfg = tiny_config(write_dataset(tmp_path, scenes), *RECOMMENDED, "MODEL.DEVICE", device)
+    cfg = tiny_config(write_dataset(tmp_path, scenes), *REFINED, *PROBED, "MODEL.DEVICE", device)
     model, batch = build_model(cfg), batch_of(cfg)
     with torch.autocast(device, enabled=mixed_precision):
         sum(model(batch).values()).backward()
@@ -227,7 +228,7 @@ def test_the_heads_work_in_a_stock_model_on_polygons(labels, events):
 def test_it_learns_in_one_stage_and_shows_its_parts(labels, tmp_path):
     steps = ["SOLVER.MAX_ITER", 120, "SOLVER.WARMUP_ITERS", 5, "INPUT.RANDOM_FLIP", "none"]
     run = tmp_path / "run"
-    train("cpu/demo.yaml", tiny_overrides(labels, run, *RECOMMENDED, *steps))
+    train("cpu/demo.yaml", tiny_overrides(labels, run, *REFINED, *steps))
     results = json.loads((run / "results.json").read_text())
     assert (results["TP_th"], results["FN_th"], results["FP_th"]) == (4, 0, 0)
     assert not (run / "baseline").exists()
@@ -240,6 +241,6 @@ def test_it_trains_and_predicts_with_one_kind_of_class(tmp_path, kind):
     classes = [entry for entry in CLASSES if entry["isthing"] == kind]
     labels = write_dataset(tmp_path / "data", [[BACKGROUND, THINGS][kind]] * 2, classes)
     paste = "PANOPTIC_COMP.COPY_PASTE.PROBABILITY", 1.0
-    train("cpu/demo.yaml", tiny_overrides(labels, tmp_path / "run", *RECOMMENDED, *paste))
+    train("cpu/demo.yaml", tiny_overrides(labels, tmp_path / "run", *REFINED, *paste))
     results = json.loads((tmp_path / "run/results.json").read_text())
     assert [results["PQ_st"] is None, results["PQ_th"] is None] == [kind == 1, kind == 0]

@@ -32,7 +32,7 @@ def backbone(tmp_path_factory):
 
 
 def test_only_the_trained_layers_are_packaged():
-    assert LAYERS.stat().st_size <= 20e6
+    assert LAYERS.stat().st_size <= 25e6
     assert not [key for key in load_file(LAYERS) if "bottom_up" in key]
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -20,11 +21,13 @@ from panoptic_comp.ops.cpu_products import fast_cpu_products
 logger = logging.getLogger(__name__)
 
 _STRIDES = {"res2": 4, "res3": 8, "res4": 16, "res5": 32}
+TOKENS = "tokens"  # among the pyramid's features, for the linear probe
 
 
 @BACKBONE_REGISTRY.register()
 def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
-    fpn = FPN(
+    has_probe = cfg.PANOPTIC_COMP.TIMM.VIT and cfg.PANOPTIC_COMP.RESCORING.PROBE_WEIGHT
+    fpn = (FPNWithTokens if has_probe else FPN)(
         bottom_up=TimmBackbone(cfg),
         in_features=cfg.MODEL.FPN.IN_FEATURES,
         out_channels=cfg.MODEL.FPN.OUT_CHANNELS,
@@ -35,6 +38,18 @@ def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
     if cfg.PANOPTIC_COMP.GLOBAL_CONTEXT:
         add_global_context(fpn)
     return fpn
+
+
+class FPNWithTokens(FPN):
+    """Also gives the ViT's tokens, which a stock FPN drops once it has read them."""
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        levels = self.bottom_up(images)
+        parts = {**vars(self), "top_block": self.top_block, "bottom_up": lambda _: levels}
+        return {**FPN.forward(SimpleNamespace(**parts), images), TOKENS: levels["res4"]}
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return {**super().output_shape(), TOKENS: self.bottom_up.output_shape()["res4"]}
 
 
 class TimmBackbone(Backbone):

@@ -16,11 +16,14 @@ from detectron2.modeling.proposal_generator import RPN
 from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
 from torch import nn
 
-from panoptic_comp.config.model import has_semantic_head
+from panoptic_comp.config.model import has_semantic_head, merges_things
 from panoptic_comp.errors import UserError
+from panoptic_comp.modeling.backbone.timm import TOKENS
 from panoptic_comp.modeling.deformable_conv import choose_deform_conv
 from panoptic_comp.modeling.occlusion.heads import OcclusionHeads
 from panoptic_comp.modeling.proposal_generator.batched_rpn import BatchedRPN
+from panoptic_comp.modeling.refinement.probe import LinearProbe
+from panoptic_comp.modeling.refinement.refiner import Refiner
 from panoptic_comp.modeling.roi_heads.cascade import UPSNetCascadeROIHeads
 from panoptic_comp.modeling.roi_heads.standard import UPSNetROIHeads
 from panoptic_comp.modeling.sem_seg_heads.base import SemanticHead
@@ -52,9 +55,21 @@ def build_components(cfg: CfgNode) -> dict[str, nn.Module | None]:
         "sem_seg_head": _build("SEM_SEG_HEAD", cfg, shapes) if has_semantic_head(cfg) else None,
         "occlusion_heads": OcclusionHeads(cfg, shapes) if has_orders else None,
         "proposal_generator": _build("PROPOSAL_GENERATOR", cfg, shapes) if has_things else None,
+        "refiner": _refiner(cfg, shapes) if has_things else None,
+        "probe": _probe(cfg, shapes) if has_things and TOKENS in shapes else None,
     }
     choose_deform_conv(nn.ModuleDict(parts), cfg.PANOPTIC_COMP.DEFORM_CONV)
     return parts
+
+
+def _refiner(cfg: CfgNode, shapes: dict[str, ShapeSpec]) -> Refiner | None:
+    levels = {name: shapes[name] for name in cfg.MODEL.ROI_HEADS.IN_FEATURES}
+    return Refiner(levels, not merges_things(cfg)) if cfg.PANOPTIC_COMP.REFINER else None
+
+
+def _probe(cfg: CfgNode, shapes: dict[str, ShapeSpec]) -> LinearProbe:
+    weight = cfg.PANOPTIC_COMP.RESCORING.PROBE_WEIGHT
+    return LinearProbe(shapes[TOKENS].channels, cfg.MODEL.ROI_HEADS.NUM_CLASSES, weight)
 
 
 def _build(key: str, cfg: CfgNode, shapes: dict[str, ShapeSpec]) -> Any:

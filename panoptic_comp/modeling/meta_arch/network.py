@@ -12,11 +12,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from panoptic_comp.modeling.backbone.timm import TOKENS
 from panoptic_comp.modeling.meta_arch.panoptic_loss import panoptic_loss
 from panoptic_comp.modeling.meta_arch.rescoring import Rescoring
 from panoptic_comp.modeling.occlusion.heads import OcclusionHeads
 from panoptic_comp.modeling.proposal_generator.batched_rpn import BatchedRPN
+from panoptic_comp.modeling.refinement.losses import refiner_losses
+from panoptic_comp.modeling.refinement.neighbours import Candidates
+from panoptic_comp.modeling.refinement.probe import LinearProbe
+from panoptic_comp.modeling.refinement.refiner import Refiner, View
 from panoptic_comp.modeling.roi_heads.standard import Features, Losses, UPSNetROIHeads
+from panoptic_comp.modeling.rois import Proposals
 from panoptic_comp.modeling.sem_seg_heads.base import SemanticHead
 from panoptic_comp.modeling.targets import Targets
 from panoptic_comp.ops.cpu_products import fast_cpu_products
@@ -51,6 +57,8 @@ class PanopticNetwork(nn.Module):
         roi_heads: UPSNetROIHeads | None,
         sem_seg_head: SemanticHead | None,
         occlusion_heads: OcclusionHeads | None,
+        refiner: Refiner | None,
+        probe: LinearProbe | None,
         rescoring: Rescoring,
         pixel_mean: Tensor,
         pixel_std: Tensor,
@@ -62,6 +70,8 @@ class PanopticNetwork(nn.Module):
         self.roi_heads = roi_heads
         self.sem_seg_head = sem_seg_head
         self.occlusion_heads = occlusion_heads
+        self.refiner = refiner
+        self.probe = probe
         self.rescoring = rescoring
         self.test_dtype = test_dtype
         self.register_buffer("pixel_mean", pixel_mean, persistent=False)
@@ -92,7 +102,7 @@ class PanopticNetwork(nn.Module):
     ) -> Losses:
         with fast_cpu_products(images):
             features, semantic = self.features(images, sizes)
-            losses = self._instance_losses(features, sizes, labels, settings)
+            losses = self._instance_losses(images, sizes, features, semantic, labels, settings)
             if semantic is not None and not settings.trains_only_orders:
                 losses |= self._semantic_losses(features, semantic, labels, settings)
             return losses
@@ -106,6 +116,13 @@ class PanopticNetwork(nn.Module):
         if self.roi_heads is not None and hasattr(self.roi_heads, "run_semantic_head"):
             return self.roi_heads.run_semantic_head(head, features)
         return features, head.layers(features)
+
+    @torch.no_grad()
+    def candidates(self, view: View, features: Features, proposals: Proposals) -> Candidates:
+        """The first pass's detections, as the refiner takes them."""
+        assert self.roi_heads is not None and self.refiner is not None
+        found = self.roi_heads.detect(features, proposals)
+        return self.refiner.describe(view, *self.roi_heads.segment(features, found), found.scores)
 
     def _normalise(self, images: Tensor, sizes: Tensor) -> Tensor:
         """The padding becomes 0, as Detectron2 has it."""
@@ -124,7 +141,14 @@ class PanopticNetwork(nn.Module):
 
         size = images.shape[2], images.shape[3]
         proposals, _ = self.proposal_generator.propose(features, sizes)
-        found, masks = self.roi_heads.segment(features, self.roi_heads.detect(features, proposals))
+        if self.refiner is None:
+            found = self.roi_heads.detect(features, proposals)
+            found, masks = self.roi_heads.segment(features, found)
+        else:
+            view = self.refiner.view(images, features, semantic)
+            found, masks = self.refiner(view, self.candidates(view, features, proposals), sizes)
+        if self.probe is not None:
+            found = self.probe(features[TOKENS], found, masks)
         found, masks = self.rescoring(found, masks, outputs.get("semantic_logits"), size)
         if self.occlusion_heads is not None:
             orders = self.occlusion_heads(features, found, masks, sizes, size)
@@ -132,7 +156,13 @@ class PanopticNetwork(nn.Module):
         return {**found._asdict(), "mask_logits": masks, **outputs}
 
     def _instance_losses(
-        self, features: Features, sizes: Tensor, labels: Labels, settings: LossSettings
+        self,
+        images: Tensor,
+        sizes: Tensor,
+        features: Features,
+        semantic: Tensor | None,
+        labels: Labels,
+        settings: LossSettings,
     ) -> Losses:
         if self.proposal_generator is None or self.roi_heads is None:
             return {}
@@ -141,8 +171,15 @@ class PanopticNetwork(nn.Module):
             losses |= self.occlusion_heads.losses(
                 features, proposals, labels.things, self.roi_heads, labels.depth_pairs
             )
-        if not settings.trains_only_orders:
-            losses |= self.roi_heads.losses(features, proposals, labels.things)
+        if settings.trains_only_orders:
+            return losses
+        losses |= self.roi_heads.losses(features, proposals, labels.things)
+        if self.refiner is not None:
+            view = self.refiner.view(images, features, semantic)
+            candidates = self.candidates(view, features, proposals)
+            losses |= refiner_losses(self.refiner, view, candidates, labels.things, labels.semantic)
+        if self.probe is not None:
+            losses["loss_probe"] = self.probe.loss(features[TOKENS], labels.things)
         return losses
 
     def _semantic_losses(

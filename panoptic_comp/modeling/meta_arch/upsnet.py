@@ -31,6 +31,8 @@ from panoptic_comp.modeling.meta_arch.outputs import (
 from panoptic_comp.modeling.meta_arch.rescoring import Rescoring
 from panoptic_comp.modeling.occlusion.heads import OcclusionHeads
 from panoptic_comp.modeling.precision import inference_dtype
+from panoptic_comp.modeling.refinement.probe import LinearProbe
+from panoptic_comp.modeling.refinement.refiner import Refiner
 from panoptic_comp.modeling.sem_seg_heads.base import SemanticHead
 from panoptic_comp.modeling.targets import Targets, pad_batch
 from panoptic_comp.ops import backends
@@ -61,6 +63,8 @@ class UPSNet(GeneralizedRCNN):
         merged_things: bool = False,
         rescoring: Rescoring | None = None,
         occlusion_heads: OcclusionHeads | None = None,
+        refiner: Refiner | None = None,
+        probe: LinearProbe | None = None,
         loss_settings: LossSettings | None = None,
         augmentation: MultiScaleFlip | None = None,
         test_dtype: torch.dtype = torch.float32,
@@ -80,6 +84,8 @@ class UPSNet(GeneralizedRCNN):
         self.merged_things = merged_things
         self.rescoring = rescoring or Rescoring()
         self.occlusion_heads = occlusion_heads
+        self.refiner = refiner
+        self.probe = probe
         self.loss_settings = loss_settings or LossSettings()
         self.augmentation = augmentation
         self.test_dtype = test_dtype
@@ -142,6 +148,8 @@ class UPSNet(GeneralizedRCNN):
             roi_heads=self.roi_heads,
             sem_seg_head=self.sem_seg_head,
             occlusion_heads=self.occlusion_heads,
+            refiner=self.refiner,
+            probe=self.probe,
             rescoring=self.rescoring,
             pixel_mean=self.pixel_mean,
             pixel_std=self.pixel_std,

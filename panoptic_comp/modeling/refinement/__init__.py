@@ -1,0 +1,1 @@
+"""A second pass over the detections, in which each sees its neighbours."""

@@ -1,0 +1,94 @@
+"""What the refiner learns from: the first pass's own detections, matched to the truth.
+
+Shapes: B images, N detections, R of them in the sample.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from panoptic_comp.data.masks import cell_centres
+from panoptic_comp.modeling.refinement.neighbours import Candidates
+from panoptic_comp.modeling.refinement.refiner import Refiner, View
+from panoptic_comp.modeling.roi_heads.scoring_mask_head import true_ious
+from panoptic_comp.modeling.rois import RoIs
+from panoptic_comp.modeling.targets import NONE, Targets
+from panoptic_comp.ops.boxes import box_iou
+
+_SAMPLE = 24  # of each image's detections
+# A detection is compared by mask with this many things of its class: those that fit its box best.
+_RIVALS = 3
+# It learns to draw a thing if the mean of their box IoU and their mask IoU is above this.
+_MIN_FIT = 0.3
+# PQ's step at IoU 0.5 is softened over about this much, since a near miss is half luck.
+_STEP_WIDTH = 0.04
+
+
+def refiner_losses(
+    refiner: Refiner, view: View, candidates: Candidates, targets: Targets, labels: Tensor
+) -> dict[str, Tensor]:
+    """`labels` are the (B, H, W) semantic ones, which show where the crowds are."""
+    rows = _sample(candidates.scores)
+    own = Candidates(*(part.flatten(0, 1)[rows] for part in candidates))
+    images = rows // candidates.scores.shape[1]
+    windows, logits, worth = refiner.redraw(view, candidates, rows)
+    with torch.autocast(rows.device.type, enabled=False):
+        things, is_crowd = _match(own, images, targets, None if view.semantic is None else labels)
+        is_thing = things != NONE
+        rois = _rois(images, windows, things, targets)
+        masks = rois.true_masks(logits.shape[1])
+        ious = true_ious(logits > 0, masks, rois) * is_thing
+        true_worth = ious * ((ious - 0.5) / _STEP_WIDTH).sigmoid()
+        misjudged = F.binary_cross_entropy_with_logits(worth, true_worth, reduction="none")
+        errors = F.binary_cross_entropy_with_logits(logits, masks, reduction="none").mean((1, 2))
+        drawn = logits.sigmoid()
+        dice = (2 * (drawn * masks).sum((1, 2)) + 1) / ((drawn + masks).sum((1, 2)) + 1)
+        return {
+            "loss_refined_mask": _mean(2 * (errors + 1 - dice), is_thing),
+            "loss_refined_score": _mean(misjudged, (own.scores > 0) & ~is_crowd),
+        }
+
+
+def _sample(scores: Tensor) -> Tensor:
+    """(R,) rows of the flattened batch. The likelier detections are drawn more often."""
+    tickets, slots = (torch.rand_like(scores) * scores).topk(min(_SAMPLE, scores.shape[1]))
+    is_taken = tickets > 0
+    is_taken[0, 0] = True  # DDP waits for every layer's gradient, even with nothing detected.
+    starts = torch.arange(len(scores), device=scores.device)[:, None] * scores.shape[1]
+    return (starts + slots)[is_taken]
+
+
+@torch.no_grad()
+def _match(
+    own: Candidates, images: Tensor, targets: Targets, labels: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Each (R,): the thing that a detection is after or NONE, and whether it is in a crowd."""
+    slots, side = targets.slots[images], own.mask_logits.shape[1]
+    is_namesake = (targets.classes[slots] == own.classes[:, None]) & (slots != NONE)
+    box_ious = box_iou(own.boxes[:, None], targets.boxes[slots])[:, 0] * is_namesake
+    box_ious, best = box_ious.topk(min(_RIVALS, slots.shape[1]))
+    rivals = slots.gather(1, best).where(box_ious > 0, NONE)
+    rows = torch.arange(len(rivals), device=rivals.device)[:, None].expand_as(rivals).flatten()
+    pairs = _rois(images[rows], own.boxes[rows], rivals.flatten(), targets)
+    is_drawn, masks = own.mask_logits > 0, pairs.true_masks(side)
+    masks *= (pairs.things != NONE)[:, None, None]
+    mask_ious = true_ious(is_drawn[rows], masks, pairs).view_as(rivals)
+    fit, winner = ((box_ious + mask_ious) / 2).max(1)
+    things = rivals.gather(1, winner[:, None])[:, 0].where(fit > _MIN_FIT, NONE)
+    if labels is None:
+        return things, torch.zeros_like(things, dtype=torch.bool)
+    # A crowd has its class's label and belongs to no thing. PQ forgives what is found there.
+    ys, xs = cell_centres(own.boxes, side, labels.shape[1:])
+    is_labelled = labels[images[:, None, None], ys, xs] == own.classes[:, None, None]
+    is_unowned = masks.unflatten(0, rivals.shape).sum(1) == 0
+    on_crowd = (is_drawn & is_labelled & is_unowned).sum((1, 2))
+    return things, 2 * on_crowd > is_drawn.sum((1, 2))
+
+
+def _rois(images: Tensor, boxes: Tensor, things: Tensor, targets: Targets) -> RoIs:
+    rows = torch.arange(len(things), device=things.device)
+    return RoIs(torch.cat([images[:, None], boxes], 1), things, targets, rows, (1, len(rows)))
+
+
+def _mean(values: Tensor, counts: Tensor) -> Tensor:
+    return (values * counts).sum() / counts.sum().clamp(min=1)
