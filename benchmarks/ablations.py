@@ -50,6 +50,11 @@ class Variant(NamedTuple):
 
 
 _KEY = "PANOPTIC_COMP."
+# Only the first pass's heads are varied here. benchmarks/lost_things.py measures the second pass.
+_FIRST_PASS = [
+    *(_KEY + "REFINER", False, _KEY + "RESCORING.PROBE_WEIGHT", 0.0),
+    *("MODEL.ROI_HEADS.NMS_THRESH_TEST", 0.5),
+]
 _PLAIN_BOXES = "MODEL.ROI_HEADS.NAME", "UPSNetROIHeads"
 _PLAIN_MASKS = "MODEL.ROI_MASK_HEAD.NAME", "MaskRCNNConvUpsampleHead"
 VARIANTS = {
@@ -78,7 +83,7 @@ class Trial:
         self.variant = variant = VARIANTS[name]
         config = RECOMMENDED if OURS in (name, variant.reference) else "cpu/scenes_thesis.yaml"
         schedule = ["SOLVER.MAX_ITER", steps, "SOLVER.WARMUP_ITERS", 50]
-        self.cfg = same_terms(config, split, out, [*schedule, *variant.overrides])
+        self.cfg = same_terms(config, split, out, [*schedule, *_FIRST_PASS, *variant.overrides])
         seed_all_rng(0)
         self.model = model = build_model(self.cfg)
         model.backbone, model.sem_seg_head = trunk.backbone, trunk.sem_seg_head

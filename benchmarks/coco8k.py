@@ -3,13 +3,15 @@
 python benchmarks/coco8k.py COCO8K [--out output/coco8k]
 
 Only 100 of the 400 images have COCO's own stuff labels, so stuff and overall PQ are of those. The
-calibrations are fitted on the other 300. Predictions that are already in --out are used again.
+peer's calibration is fitted on the other 300, which favours it.
+Predictions that are already in --out are used again.
 """
 
 import argparse
 from pathlib import Path
 
 import numpy as np
+from tables import occlusion_gains
 
 from panoptic_comp.commands import main as command
 from panoptic_comp.data.labels import Source, write_subset
@@ -26,12 +28,11 @@ _HEADER = (
     "| Model | Thing PQ, 400 | Recall | Crowded recall | False things "
     "| PQ, official 100 | Things | Stuff | Recall |"
 )
-_LARGER = ["INPUT.MIN_SIZE_TEST", 544, "INPUT.MAX_SIZE_TEST", 768]
 
 
-def starter(truth: Source, out: Path, *overrides: object) -> ScoredFile:
+def starter(truth: Source, out: Path) -> ScoredFile:
     if not (out / PREDICTIONS).exists():
-        evaluate_only("starter", [*source_overrides("TEST", truth), *overrides, "OUTPUT_DIR", out])
+        evaluate_only("starter", [*source_overrides("TEST", truth), "OUTPUT_DIR", out])
     return score_file(truth, out / PREDICTIONS)
 
 
@@ -42,8 +43,7 @@ def peer(results: Path, truth: Source, out: Path, *options: object) -> ScoredFil
     return score_file(truth, out / "panoptic.json")
 
 
-def row(name: str, file: ScoredFile, official: set[str], on_all: bool = True) -> str:
-    """Without `on_all`, the columns of all 400 images stay empty."""
+def row(name: str, file: ScoredFile, official: set[str]) -> str:
     scores, results = file.scores, file.results
     weights = scores.once_each() * np.array([r["name"] in official for r in file.truth.records])
     of_official = group_scores(scores.counts(weights), scores.categories)
@@ -51,7 +51,6 @@ def row(name: str, file: ScoredFile, official: set[str], on_all: bool = True) ->
         of_official |= {"PQ": None, "PQ_st": None}
     crowded = results["occlusion"]["crowded"]["recall"]
     figures = [results["PQ_th"], results["recall_th"], crowded, results["FP_th"]]
-    figures = figures if on_all else [None] * len(figures)
     figures += [of_official[key] for key in ("PQ", "PQ_th", "PQ_st", "recall_th")]
     cells = ("" if x is None else f"{x:.1f}" if isinstance(x, float) else str(x) for x in figures)
     return f"| {name} | {' | '.join(cells)} |"
@@ -67,27 +66,23 @@ def main() -> None:
     images = read_json(labels)["images"]
     official = {image["file_name"] for image in images if image["labels"] == "official"}
     others = {image["file_name"] for image in images} - official
-    parts = []
-    for name, names in (("official.txt", official), ("others.txt", others)):
-        write_subset(out / name, [{"name": name} for name in names])
-        parts.append(Source(labels, photos, subset=out / name))
-    truth, (official_truth, other_truth) = Source(labels, photos), parts
+    write_subset(out / "others.txt", [{"name": name} for name in others])
+    truth, other_truth = Source(labels, photos), Source(labels, photos, subset=out / "others.txt")
 
     calibration = out / "peer.json"
     if not calibration.exists():
         seen = labelled_images(other_truth, len(others))
         print(calibrate_results(ResultFiles(seen, results, may_have_more=True), seen, calibration))
-    # The starter's calibration kept the default order and threshold, so it changes only stuff.
-    rows = [
-        row("The starter", starter(truth, out / "starter"), official),
-        row("The same at 544 px", starter(official_truth, out / "544", *_LARGER), official, False),
-    ]
+    ours = starter(truth, out / "starter")
+    rows = [row("The starter", ours, official)]
     for order in ("score", "size+"):
         fused = peer(results, truth, out / f"peer_{order}", "--order", order)
         rows.append(row(f"DETR with SAM, order `{order}`", fused, official))
     fused = peer(results, truth, out / "peer_calibrated", "--calibration", calibration)
-    rows.append(row("The same, calibrated", fused, official, on_all=False))
-    print("\n".join([_HEADER, "|---" * 9 + "|", *rows]))
+    rows.append(row("The same, calibrated", fused, official))
+    print("\n".join([_HEADER, "|---" * 9 + "|", *rows]), end="\n\n")
+    pairs = {"From the calibrated peer to the starter": (fused.scores, ours.scores)}
+    print(occlusion_gains(pairs, with_levels=True))
 
 
 if __name__ == "__main__":

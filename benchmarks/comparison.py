@@ -32,7 +32,6 @@ ERASE_BELOW = 0.5
 # Switches that need no training.
 WITHOUT = {
     "mask NMS": ["PANOPTIC_COMP.RESCORING.MASK_NMS", False],
-    "semantic rescoring": ["PANOPTIC_COMP.RESCORING.SEMANTIC_WEIGHT", 0.0],
 }
 RESCORED = [
     *("PANOPTIC_COMP.RESCORING.MASK_NMS", True, "PANOPTIC_COMP.RESCORING.SEMANTIC_WEIGHT", 0.2),

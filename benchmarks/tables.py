@@ -6,6 +6,9 @@ from panoptic_comp.evaluation.comparison import compare
 from panoptic_comp.evaluation.image_scores import DatasetScores
 from panoptic_comp.evaluation.quality import group_scores
 
+Pairs = Mapping[str, tuple[DatasetScores, DatasetScores]]
+_EQUAL, _GAIN = "recall_at_equal_FP", "{difference:+.1f} ({low:+.1f} to {high:+.1f})"
+
 
 def levels(models: Mapping[str, DatasetScores]) -> str:
     rows = ["| Model | PQ | Things | Stuff | Recall | Crowded recall | False things |"]
@@ -19,14 +22,26 @@ def levels(models: Mapping[str, DatasetScores]) -> str:
     return "\n".join(rows)
 
 
-def gains(pairs: Mapping[str, tuple[DatasetScores, DatasetScores]]) -> str:
+def gains(pairs: Pairs) -> str:
     """Of the second of each pair over the first."""
-    rows = ["| | PQ | Thing PQ | Recall at equal FP | Crowded recall at equal FP |"]
-    rows.append("|---" * 5 + "|")
+    columns = {"PQ": ("overall", "PQ"), "Thing PQ": ("overall", "PQ_th")}
+    columns["Recall at equal FP"] = _EQUAL, "all"
+    columns["Crowded recall at equal FP"] = _EQUAL, "crowded"
+    return _differences(pairs, columns, _GAIN)
+
+
+def occlusion_gains(pairs: Pairs, with_levels: bool = False) -> str:
+    """The same for things alone, with the recall of each hard group at equal false positives."""
+    groups = {"Alone": "pure", "Crowded": "crowded", "Over 40% covered": "covered_40_100"}
+    columns = {"Thing PQ": ("overall", "PQ_th"), "Recall": (_EQUAL, "all")}
+    columns |= {name: (_EQUAL, group) for name, group in {**groups, "Split": "split"}.items()}
+    return _differences(pairs, columns, "{A:.1f} to {B:.1f}: " * with_levels + _GAIN)
+
+
+def _differences(pairs: Pairs, columns: Mapping[str, tuple[str, str]], form: str) -> str:
+    rows = [f"| | {' | '.join(columns)} |", "|---" * (len(columns) + 1) + "|"]
     for name, pair in pairs.items():
         result = compare(*pair)
-        overall, equal = result["overall"], result["recall_at_equal_FP"]
-        figures = overall["PQ"], overall["PQ_th"], equal["all"], equal["crowded"]
-        cells = ("{difference:+.1f} ({low:+.1f} to {high:+.1f})".format(**f) for f in figures)
+        cells = (form.format(**result[section][key]) for section, key in columns.values())
         rows.append(f"| {name} | {' | '.join(cells)} |")
     return "\n".join(rows)

@@ -88,8 +88,8 @@ def add_model_keys(ours: CfgNode) -> None:
     # The power in a score of the semantic head's belief in that class, inside the mask. It needs
     # a semantic channel for each thing class.
     ours.RESCORING.SEMANTIC_WEIGHT = 0.0
-    # The power in a score of a linear probe's belief in that class. The probe is trained with the
-    # model, on the tokens of TIMM.VIT. With 0 the model has none.
+    # A score is multiplied by a linear probe's belief in that class, to this power. The probe is
+    # trained with the model, on the tokens of TIMM.VIT. With 0, or without a ViT, there is none.
     ours.RESCORING.PROBE_WEIGHT = 0.0
     # Drop the detections whose masks repeat better ones.
     ours.RESCORING.MASK_NMS = False
@@ -159,6 +159,15 @@ def has_semantic_head(cfg: CfgNode) -> bool:
     """Whether the model is one of ours, and builds a semantic head."""
     has_choice = getattr(meta_architecture(cfg), "has_class_channels", None)
     return has_choice is not None and (not has_choice or count_stuff(cfg) > 0)
+
+
+def pooling_iou(cfg: CfgNode) -> float:
+    """The box IoU above which two views or two models have found the same object.
+
+    A refiner's looser NMS is for its candidates. It would split a small object's votes.
+    """
+    threshold: float = cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST
+    return min(threshold, 0.5) if cfg.PANOPTIC_COMP.REFINER else threshold
 
 
 def resizes_by_itself(cfg: CfgNode) -> bool:

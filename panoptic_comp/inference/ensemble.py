@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
-from panoptic_comp.config.model import categories_of, merges_things
+from panoptic_comp.config.model import categories_of, merges_things, pooling_iou
 from panoptic_comp.errors import UserError
 from panoptic_comp.fusion.calibration_file import RunWeights
 from panoptic_comp.fusion.pooling import EvidencePool
@@ -44,7 +44,7 @@ class PanopticEnsemble(nn.Module):
         self.members = nn.ModuleList(_load_member(cfg, run) for run in self.runs)
         self.merger = build_merger(cfg)
         self.input_format = cfg.INPUT.FORMAT
-        self.limits = cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST, cfg.TEST.DETECTIONS_PER_IMAGE
+        self.limits = pooling_iou(cfg), cfg.TEST.DETECTIONS_PER_IMAGE
         self.num_things, self.merged_things = categories.num_things, merges_things(cfg)
         stuff = categories.names[self.num_things :]
         self.channels = ("things", *stuff) if self.merged_things else categories.names

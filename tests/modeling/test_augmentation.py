@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 from panoptic_comp.fusion.calibration_file import Calibration
 from panoptic_comp.modeling.meta_arch.augmentation import MultiScaleFlip
+from panoptic_comp.runs.configs import read_config
 from panoptic_comp.structures import Evidence
 from tests.fusion.helpers import random_evidence
 
@@ -39,6 +40,20 @@ def test_flipped_and_rescaled_views_land_on_the_right_pixels(sides, flip):
     assert [segment.category for segment in image.segments] == [0, 1, 2]
     # A shift of one pixel would put 200 in the wrong class.
     assert (torch.from_numpy(image.ids) - 1 != classes).sum() < 80
+
+
+def test_a_refiners_loose_nms_does_not_split_a_small_things_votes():
+    image = torch.zeros(3, 64, 64)
+    lefts = iter([20.0, 64 - 20 - 25])  # The mirrored view puts it 5 pixels off, for IoU 0.6.
+
+    def network(_):
+        left = next(lefts)
+        thing = torch.tensor([[left, 20, left + 20, 40]]), torch.tensor([0]), torch.tensor([0.6])
+        return [Evidence(*thing, torch.ones(1, 28, 28), (64, 64), (64, 64))]
+
+    cfg = read_config("coco/recommended_R50.yaml", ["TEST.AUG.MIN_SIZES", (64,)])
+    pooled = MultiScaleFlip.from_config(cfg).evidence(network, {"image": image})
+    assert pooled.scores.tolist() == pytest.approx([0.6])
 
 
 def test_one_unflipped_view_changes_nothing():

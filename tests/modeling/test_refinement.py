@@ -1,15 +1,18 @@
 import pytest
 import torch
 from detectron2.layers import ShapeSpec
+from detectron2.structures import Boxes, Instances
 from torchvision.ops import roi_align
 
 from panoptic_comp import UserError
+from panoptic_comp.data.masks import SegmentMasks
 from panoptic_comp.modeling.backbone.timm import TOKENS, FPNWithTokens
 from panoptic_comp.modeling.refinement.losses import refiner_losses
 from panoptic_comp.modeling.refinement.probe import LinearProbe
 from panoptic_comp.modeling.refinement.refiner import Redrawn, Refiner, View
 from panoptic_comp.modeling.refinement.windows import cropped_to_masks, grid_of, read_maps
 from panoptic_comp.modeling.rois import Detections
+from panoptic_comp.modeling.targets import Targets
 from panoptic_comp.ops.resample import centres, paste
 from tests.helpers import RECOMMENDED, REFINED
 from tests.modeling.helpers import PROBED, model_and_batch, targets_of
@@ -23,9 +26,9 @@ def refiner():
     return Refiner({"p2": ShapeSpec(channels=8, stride=4), "p3": ShapeSpec(channels=8, stride=8)})
 
 
-def blank_view(semantic=None):
+def blank_view():
     pyramid = [torch.zeros(1, 8, 16, 16), torch.zeros(1, 8, 8, 8)]
-    return View(torch.zeros(1, 3, 64, 64), pyramid, semantic)
+    return View(torch.zeros(1, 3, 64, 64), pyramid, None)
 
 
 def filled_boxes(refiner, view, boxes, scores, classes=None):
@@ -59,6 +62,7 @@ def test_maps_are_read_as_by_roi_align_and_never_from_the_next_map():
 def test_a_box_shrinks_to_its_mask_and_to_the_image_and_keeps_the_pixels():
     logits = torch.full((2, 56, 56), -5.0)
     logits[0, 10:20, 6:14] = logits[0, 10:20, 30:] = 5  # in two pieces, one past the image's edge
+    logits[1, :, 46:] = 5  # wholly outside the image
     windows = torch.tensor([[20.0, 4, 76, 60]] * 2)
     boxes, cropped = cropped_to_masks(logits, windows, SIZES.repeat(2, 1))
     assert boxes.tolist() == [[25.5, 13.5, 64, 24.5], [20, 4, 64, 60]]
@@ -100,31 +104,41 @@ def test_it_learns_to_give_up_what_a_neighbour_hides_and_to_reach_past_its_box(r
 
 
 @pytest.mark.parametrize(
-    "box, own_class, direction",
+    "box, own_class, has_class_channels, direction",
     [
-        ([8, 8, 32, 32], 0, 1),
-        ([8, 8, 32, 32], 1, -1),  # the wrong class
-        ([8, 8, 16, 32], 0, -1),  # a third of the thing
-        ([40, 8, 60, 28], 0, -1),  # the background
-        ([40, 40, 60, 60], 0, 0),  # a crowd of its class
-        ([40, 40, 60, 60], 1, -1),
+        ([8, 8, 32, 32], 1, True, 1),
+        ([8, 8, 32, 32], 0, True, -1),  # the wrong class
+        ([8, 8, 16, 32], 1, True, -1),  # a third of the thing
+        ([40, 8, 60, 28], 1, True, -1),  # the background
+        ([0, 40, 32, 60], 1, True, -1),  # eight things in a row, which are no crowd
+        ([40, 40, 60, 60], 1, True, 0),  # a crowd of its class
+        ([40, 40, 60, 60], 1, False, 0),
+        ([40, 40, 60, 60], 0, True, -1),
     ],
 )
-def test_a_score_learns_what_pq_would_count(refiner, box, own_class, direction):
-    view = blank_view(semantic=torch.zeros(1, 3, 16, 16))
+def test_a_score_learns_what_pq_would_count(refiner, box, own_class, has_class_channels, direction):
+    boxes = [[8, 8, 32, 32], *([x, 40, x + 4, 60] for x in range(0, 32, 4))]
+    id_map = sum(id_ * rectangle(*own) for id_, own in enumerate(boxes, 1))
+    things = Instances(
+        (64, 64), gt_boxes=Boxes(torch.tensor(boxes)), gt_classes=torch.ones(9).long()
+    )
+    things.gt_masks = SegmentMasks(id_map, torch.arange(1, 10))
+    targets = Targets.from_instances([things], id_map.device)
+    labels = torch.where((id_map > 0) | rectangle(36, 36, 64, 64), int(has_class_channels), 2)[None]
+
+    view, worth = blank_view(), torch.zeros(1, requires_grad=True)
     candidates = filled_boxes(refiner, view, [box], [0.7], [own_class])
-    thing = rectangle(8, 8, 32, 32)
-    labels = torch.where(thing | rectangle(36, 36, 64, 64), 0, 2)[None]
-    worth = torch.zeros(1, requires_grad=True)
+    refiner.has_class_channels = has_class_channels
     refiner.redraw = lambda *_: Redrawn(candidates.boxes[0], torch.ones(1, 56, 56), worth)
-    targets = targets_of(([[8, 8, 32, 32]], thing[None]))
     refiner_losses(refiner, view, candidates, targets, labels)["loss_refined_score"].backward()
     assert -worth.grad.sign() == direction
 
 
 def test_the_second_pass_trains_only_itself(labels, events):
-    model, batch = model_and_batch(labels, *REFINED, *PROBED)
+    model, batch = model_and_batch(labels, *REFINED, *PROBED, "MODEL.ROI_MASK_HEAD.NORM", "BN")
     losses = model(batch)
+    assert model.roi_heads.training
+    assert model.roi_heads.mask_head.mask_fcn1.norm.num_batches_tracked == 1
     (losses["loss_refined_mask"] + losses["loss_refined_score"] + losses["loss_probe"]).backward()
     for name, parameter in model.named_parameters():
         assert (parameter.grad is not None) == name.startswith(("refiner.", "probe.")), name
@@ -178,5 +192,5 @@ def test_the_pyramid_is_the_same_with_the_tokens_beside_it(labels):
 
 
 def test_a_probe_without_a_vit_is_refused(labels):
-    with pytest.raises(UserError, match="PROBE_WEIGHT has no effect.*TIMM.VIT"):
+    with pytest.raises(UserError, match=r"PROBE_WEIGHT has no effect.*TIMM.VIT"):
         model_and_batch(labels, *RECOMMENDED, *PROBED[-2:])

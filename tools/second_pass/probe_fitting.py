@@ -11,7 +11,7 @@ from torch import Tensor
 
 from panoptic_comp import UPSNet
 from panoptic_comp.modeling.pooler import masked_means
-from panoptic_comp.modeling.refinement.probe import TOKEN_STRIDE, LinearProbe, true_masks
+from panoptic_comp.modeling.refinement.probe import TOKEN_STRIDE, LinearProbe, masks_in_own_boxes
 from panoptic_comp.modeling.targets import Targets
 from panoptic_comp.ops.cpu_products import fast_cpu_products
 
@@ -70,5 +70,5 @@ def _mean_tokens(model: UPSNet, batch: list[dict[str, Any]]) -> Example:
         tokens = model.backbone.bottom_up(images)["res4"]
     targets = Targets.from_instances([inputs["instances"] for inputs in batch], images.device)
     regions = targets.regions(torch.arange(len(targets.boxes) - 1))
-    means = masked_means([tokens], (TOKEN_STRIDE,), regions, true_masks(targets))
+    means = masked_means([tokens], (TOKEN_STRIDE,), regions, masks_in_own_boxes(targets))
     return means, targets.classes[:-1]

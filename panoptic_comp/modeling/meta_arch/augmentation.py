@@ -8,6 +8,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.data import transforms as T
 
+from panoptic_comp.config.model import pooling_iou
 from panoptic_comp.data.mapper import AtLeastOnePixel
 from panoptic_comp.errors import UserError
 from panoptic_comp.fusion.pooling import EvidencePool, mirrored
@@ -29,7 +30,7 @@ class MultiScaleFlip:
         views = cfg.TEST.AUG
         if not views.MIN_SIZES:
             raise UserError("TEST.AUG.MIN_SIZES is empty. Give one short side or more.")
-        limits = cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST, cfg.TEST.DETECTIONS_PER_IMAGE
+        limits = pooling_iou(cfg), cfg.TEST.DETECTIONS_PER_IMAGE
         return cls(views.MIN_SIZES, views.MAX_SIZE, views.FLIP, *limits)
 
     def evidence(

@@ -176,7 +176,11 @@ class PanopticNetwork(nn.Module):
         losses |= self.roi_heads.losses(features, proposals, labels.things)
         if self.refiner is not None:
             view = self.refiner.view(images, features, semantic)
+            # This follows the heads' losses, or autocast would keep their weights cast without
+            # gradients. Evaluation mode keeps it out of any batch norm's statistics.
+            self.roi_heads.eval()
             candidates = self.candidates(view, features, proposals)
+            self.roi_heads.train()
             losses |= refiner_losses(self.refiner, view, candidates, labels.things, labels.semantic)
         if self.probe is not None:
             losses["loss_probe"] = self.probe.loss(features[TOKENS], labels.things)

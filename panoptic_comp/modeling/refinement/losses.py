@@ -12,7 +12,7 @@ from panoptic_comp.modeling.refinement.neighbours import Candidates
 from panoptic_comp.modeling.refinement.refiner import Refiner, View
 from panoptic_comp.modeling.roi_heads.scoring_mask_head import true_ious
 from panoptic_comp.modeling.rois import RoIs
-from panoptic_comp.modeling.targets import NONE, Targets
+from panoptic_comp.modeling.targets import NONE, IdMaps, Targets
 from panoptic_comp.ops.boxes import box_iou
 
 _SAMPLE = 24  # of each image's detections
@@ -33,7 +33,10 @@ def refiner_losses(
     images = rows // candidates.scores.shape[1]
     windows, logits, worth = refiner.redraw(view, candidates, rows)
     with torch.autocast(rows.device.type, enabled=False):
-        things, is_crowd = _match(own, images, targets, None if view.semantic is None else labels)
+        things = _match(own, images, targets)
+        # PQ forgives what is found on a crowd. Without class channels, every thing's label is 0.
+        own_labels = own.classes * refiner.has_class_channels
+        is_crowd = _is_on_crowd(own, own_labels, images, targets, labels)
         is_thing = things != NONE
         rois = _rois(images, windows, things, targets)
         masks = rois.true_masks(logits.shape[1])
@@ -58,31 +61,33 @@ def _sample(scores: Tensor) -> Tensor:
     return (starts + slots)[is_taken]
 
 
-@torch.no_grad()
-def _match(
-    own: Candidates, images: Tensor, targets: Targets, labels: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """Each (R,): the thing that a detection is after or NONE, and whether it is in a crowd."""
-    slots, side = targets.slots[images], own.mask_logits.shape[1]
+def _match(own: Candidates, images: Tensor, targets: Targets) -> Tensor:
+    """(R,): the thing that each detection is after, or NONE."""
+    slots = targets.slots[images]
     is_namesake = (targets.classes[slots] == own.classes[:, None]) & (slots != NONE)
     box_ious = box_iou(own.boxes[:, None], targets.boxes[slots])[:, 0] * is_namesake
     box_ious, best = box_ious.topk(min(_RIVALS, slots.shape[1]))
     rivals = slots.gather(1, best).where(box_ious > 0, NONE)
     rows = torch.arange(len(rivals), device=rivals.device)[:, None].expand_as(rivals).flatten()
     pairs = _rois(images[rows], own.boxes[rows], rivals.flatten(), targets)
-    is_drawn, masks = own.mask_logits > 0, pairs.true_masks(side)
-    masks *= (pairs.things != NONE)[:, None, None]
-    mask_ious = true_ious(is_drawn[rows], masks, pairs).view_as(rivals)
-    fit, winner = ((box_ious + mask_ious) / 2).max(1)
-    things = rivals.gather(1, winner[:, None])[:, 0].where(fit > _MIN_FIT, NONE)
-    if labels is None:
-        return things, torch.zeros_like(things, dtype=torch.bool)
-    # A crowd has its class's label and belongs to no thing. PQ forgives what is found there.
-    ys, xs = cell_centres(own.boxes, side, labels.shape[1:])
-    is_labelled = labels[images[:, None, None], ys, xs] == own.classes[:, None, None]
-    is_unowned = masks.unflatten(0, rivals.shape).sum(1) == 0
-    on_crowd = (is_drawn & is_labelled & is_unowned).sum((1, 2))
-    return things, 2 * on_crowd > is_drawn.sum((1, 2))
+    masks = pairs.true_masks(own.mask_logits.shape[1])
+    mask_ious = true_ious(own.mask_logits[rows] > 0, masks, pairs).view_as(rivals)
+    fit, winner = ((box_ious + mask_ious * (rivals != NONE)) / 2).max(1)
+    return rivals.gather(1, winner[:, None])[:, 0].where(fit > _MIN_FIT, NONE)
+
+
+def _is_on_crowd(
+    own: Candidates, own_labels: Tensor, images: Tensor, targets: Targets, labels: Tensor
+) -> Tensor:
+    """(R,). A crowd has its class's semantic label, and belongs to no thing."""
+    masks, is_drawn = targets.masks, own.mask_logits > 0
+    if not isinstance(masks, IdMaps):
+        return torch.zeros_like(images, dtype=torch.bool)
+    cells = images[:, None, None], *cell_centres(own.boxes, is_drawn.shape[1], labels.shape[1:])
+    ids = masks.ids[targets.slots[images]]
+    is_owned = (masks.maps[cells][..., None] == ids[:, None, None]).any(3)
+    on_crowd = is_drawn & (labels[cells] == own_labels[:, None, None]) & ~is_owned
+    return 2 * on_crowd.sum((1, 2)) > is_drawn.sum((1, 2))
 
 
 def _rois(images: Tensor, boxes: Tensor, things: Tensor, targets: Targets) -> RoIs:

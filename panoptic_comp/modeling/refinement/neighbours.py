@@ -16,7 +16,7 @@ from panoptic_comp.ops.boxes import box_areas, box_iou
 from panoptic_comp.ops.resample import paste
 
 _NEIGHBOURS = 12
-_PAIR_TRAITS = 14
+_PAIR_TRAITS = 14  # ten numbers, and the four offsets between the boxes
 # Some maps are means of the neighbours' masks, which suits duplicates. The others are sums, which
 # suits the several things that may hide one.
 _MEANS, _SUMS = 2, 4

@@ -37,7 +37,7 @@ class LinearProbe(nn.Module):
     def loss(self, tokens: Tensor, targets: Targets) -> Tensor:
         """On the true things. The empty last row is there, and ignored, so that there is one."""
         things = torch.arange(len(targets.boxes), device=tokens.device)
-        masks = F.pad(true_masks(targets), (0, 0, 0, 0, 0, 1))
+        masks = F.pad(masks_in_own_boxes(targets), (0, 0, 0, 0, 0, 1))
         logits = self._logits(tokens.detach(), targets.regions(things), masks)
         return cross_entropy(logits, F.pad(targets.classes[:-1], (0, 1), value=-1))
 
@@ -46,7 +46,7 @@ class LinearProbe(nn.Module):
         return masked_means([self.classifier(tokens)], (TOKEN_STRIDE,), regions, masks)
 
 
-def true_masks(targets: Targets) -> Tensor:
+def masks_in_own_boxes(targets: Targets) -> Tensor:
     """(T, m, m) floats: every thing's mask, over its own box."""
     things = torch.arange(len(targets.boxes) - 1, device=targets.boxes.device)
     return targets.crop_masks(things, targets.boxes[:-1], _MASK_SIDE).float()

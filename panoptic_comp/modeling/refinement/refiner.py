@@ -30,7 +30,9 @@ from panoptic_comp.modeling.rois import Detections, regions_of
 from panoptic_comp.ops import backends
 from panoptic_comp.ops.resample import inside, paste
 
-_CONTEXT, _DETAIL, _NUMBERS = 64, 12, 8
+_CONTEXT, _DETAIL = 64, 12
+# Traits before the mean features: three scores, two sides, the fill and the certainty.
+_NUMBERS = 8
 # First masks' logits are held within this, so that a correction can overturn them.
 _MAX_LOGIT = 5
 
@@ -51,19 +53,20 @@ class Redrawn(NamedTuple):
 
 
 class Refiner(nn.Module):
-    def __init__(self, input_shape: dict[str, ShapeSpec], reads_semantic: bool = True) -> None:
+    def __init__(self, input_shape: dict[str, ShapeSpec], has_class_channels: bool = True) -> None:
         """
         Args:
             input_shape: the pyramid's levels, the finest first.
-            reads_semantic: whether the semantic logits have a channel for each thing class.
+            has_class_channels: whether the semantic logits have a channel for each thing class.
         """
         super().__init__()
         self.in_features = list(input_shape)
         self.strides = tuple(shape.stride for shape in input_shape.values())
-        self.reads_semantic = reads_semantic
+        self.has_class_channels = has_class_channels
         channels = input_shape[self.in_features[0]].channels
         self.detail = nn.Conv2d(channels, _DETAIL, 1)
         self.neighbours = Neighbours(_NUMBERS + channels, _CONTEXT)
+        # The widths are those of the lists that `redraw` joins.
         self.masks = MaskNetwork(_DETAIL + 4, NEIGHBOUR_MAPS + 2, channels, _CONTEXT)
         self.worth = dense_stack([self.masks.summary_width + _CONTEXT + 4, 256, 128], 1, 0.001)
 
@@ -76,7 +79,7 @@ class Refiner(nn.Module):
         def refined(rows: Tensor) -> tuple[Tensor, ...]:
             windows, logits, worth = self.redraw(view, candidates, rows)
             with torch.autocast(rows.device.type, enabled=False):
-                # A thing raises PQ from a worth of about a quarter, which the root makes 0.5.
+                # The root puts it on the scale of the first pass's scores.
                 scores = worth.sigmoid().sqrt()
                 return *cropped_to_masks(logits, windows, sizes[rows // shape[1]]), scores
 
@@ -89,7 +92,7 @@ class Refiner(nn.Module):
         return Detections(boxes, candidates.classes, scores), logits
 
     def view(self, images: Tensor, features: dict[str, Tensor], semantic: Tensor | None) -> View:
-        logits = semantic.detach() if self.reads_semantic and semantic is not None else None
+        logits = semantic.detach() if self.has_class_channels and semantic is not None else None
         return View(images, [features[name].detach() for name in self.in_features], logits)
 
     @torch.no_grad()
@@ -98,6 +101,7 @@ class Refiner(nn.Module):
     ) -> Candidates:
         """`box_scores` are the (B, N) scores from before the mask head."""
         with torch.autocast(found.scores.device.type, enabled=False):
+            # Without a semantic head's opinion, the box head's stands in for it.
             masks, agreement = mask_logits.sigmoid(), box_scores
             if view.semantic is not None:
                 agreement = semantic_agreement(found, mask_logits, view.semantic, _stride(view))

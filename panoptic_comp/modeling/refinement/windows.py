@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from panoptic_comp.ops.resample import centres, paste
+from panoptic_comp.ops.boxes import clip_boxes
+from panoptic_comp.ops.resample import centres, inside, paste
 
 # A window reaches past each edge of its box by this share of the box, and these pixels more.
 _MARGIN, _MARGIN_PIXELS = 0.1, 4
@@ -54,12 +55,12 @@ def cropped_to_masks(logits: Tensor, windows: Tensor, sizes: Tensor) -> tuple[Te
 
     An empty mask keeps its whole window.
     """
-    side = logits.shape[1]
-    is_inside = logits > 0
+    side, frames = logits.shape[1], F.pad(sizes.flip(1), (2, 0))
+    is_inside = (logits > 0) & inside(frames, *grid_of(windows, side))
     is_used = torch.stack([is_inside.any(1), is_inside.any(2)], 1).float()  # x, then y
     # Half a cell is added all round, since a mask fades out across the edge of its box.
     before, after = ((x.argmax(2) - 0.5).clamp(min=0) / side for x in (is_used, is_used.flip(2)))
     low, high = windows.split(2, 1)
     boxes = torch.cat([low + before * (high - low), high - after * (high - low)], 1)
-    boxes = boxes.clamp(min=0).minimum(sizes.flip(1).repeat(1, 2))
+    boxes = clip_boxes(boxes, sizes)
     return boxes, paste(logits, windows, *grid_of(boxes, side))
