@@ -91,7 +91,8 @@ class Workload:
         return [{"image": image, "height": SIZE[0], "width": SIZE[1]}]
 
     def training_batch(self, images: int) -> list[dict[str, Any]]:
-        """Eight proposals lie on each true thing."""
+        """Eight proposals lie on each true thing. A refiner gets all the detections it takes."""
+        self.test_inputs(100)
         self.model.train()
         batch, proposals = [self.scenes[n % len(self.scenes)] for n in range(images)], []
         for inputs in batch:
@@ -122,7 +123,8 @@ class Workload:
 
     def _our_scores(self, outputs: Any) -> Any:
         boxes, scores = outputs
-        return boxes, self.class_logits[: len(scores)].softmax(1)
+        images = len(self.proposals)
+        return boxes, self.class_logits[: len(scores) // images].softmax(1).repeat(images, 1)
 
 
 def after(owner: object, method: str, change: Callable[[Any], Any]) -> None:

@@ -19,6 +19,9 @@ PANOPTIC_COMP:
   OPTIMIZER: AdamW
   COPY_PASTE:
     PROBABILITY: 0.5
+  MIXTURE:
+    # Four to a class would double the box head's cost, and the mixture is not shown to help.
+    COMPONENTS: 32
   REFINER: True
   RESCORING:
     MASK_NMS: True

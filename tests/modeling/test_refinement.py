@@ -7,7 +7,7 @@ from torchvision.ops import roi_align
 from panoptic_comp import UserError
 from panoptic_comp.data.masks import SegmentMasks
 from panoptic_comp.modeling.backbone.timm import TOKENS, FPNWithTokens
-from panoptic_comp.modeling.refinement.losses import refiner_losses
+from panoptic_comp.modeling.refinement.losses import neighbourhood, refiner_losses
 from panoptic_comp.modeling.refinement.probe import LinearProbe
 from panoptic_comp.modeling.refinement.refiner import Redrawn, Refiner, View
 from panoptic_comp.modeling.refinement.windows import cropped_to_masks, grid_of, read_maps
@@ -132,6 +132,19 @@ def test_a_score_learns_what_pq_would_count(refiner, box, own_class, has_class_c
     refiner.redraw = lambda *_: Redrawn(candidates.boxes[0], torch.ones(1, 56, 56), worth)
     refiner_losses(refiner, view, candidates, targets, labels)["loss_refined_score"].backward()
     assert -worth.grad.sign() == direction
+
+
+def test_training_takes_neighbours_whatever_their_scores_and_no_padding():
+    lefts = 10.0 * torch.randperm(80)
+    boxes = torch.stack([lefts, 0 * lefts, lefts + 8, 0 * lefts + 8], 1)
+    boxes, firsts = torch.cat([boxes, torch.zeros(20, 4)]), set()
+    scores = torch.cat([torch.linspace(1, 0.1, 80), torch.zeros(20)])
+    for _ in range(10):
+        (rows,) = neighbourhood(boxes[None], scores[None], 32)
+        assert boxes[rows, 0].sort().values.diff().tolist() == [10] * 31
+        assert 0 < scores[rows].min() < 0.4
+        firsts.add(boxes[rows, 0].min().item())
+    assert len(firsts) > 1
 
 
 def test_the_second_pass_trains_only_itself(labels, events):

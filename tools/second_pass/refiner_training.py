@@ -44,7 +44,7 @@ def first_pass(model: UPSNet, inputs: dict[str, Any]) -> FirstPass:
         features, semantic = network.features(images, sizes)
         proposals, _ = network.proposal_generator.propose(features, sizes)
         view = network.refiner.view(images, features, semantic)
-        candidates = network.candidates(view, features, proposals)
+        candidates = network.candidates(view, features, model.roi_heads.detect(features, proposals))
     count = max(1, int(candidates.scores.count_nonzero()))
     return FirstPass(
         images,

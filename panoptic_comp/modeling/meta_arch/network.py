@@ -17,12 +17,12 @@ from panoptic_comp.modeling.meta_arch.panoptic_loss import panoptic_loss
 from panoptic_comp.modeling.meta_arch.rescoring import Rescoring
 from panoptic_comp.modeling.occlusion.heads import OcclusionHeads
 from panoptic_comp.modeling.proposal_generator.batched_rpn import BatchedRPN
-from panoptic_comp.modeling.refinement.losses import refiner_losses
+from panoptic_comp.modeling.refinement.losses import refiner_losses, training_detections
 from panoptic_comp.modeling.refinement.neighbours import Candidates
 from panoptic_comp.modeling.refinement.probe import LinearProbe
 from panoptic_comp.modeling.refinement.refiner import Refiner, View
 from panoptic_comp.modeling.roi_heads.standard import Features, Losses, UPSNetROIHeads
-from panoptic_comp.modeling.rois import Proposals
+from panoptic_comp.modeling.rois import Detections
 from panoptic_comp.modeling.sem_seg_heads.base import SemanticHead
 from panoptic_comp.modeling.targets import Targets
 from panoptic_comp.ops.cpu_products import fast_cpu_products
@@ -118,10 +118,9 @@ class PanopticNetwork(nn.Module):
         return features, head.layers(features)
 
     @torch.no_grad()
-    def candidates(self, view: View, features: Features, proposals: Proposals) -> Candidates:
+    def candidates(self, view: View, features: Features, found: Detections) -> Candidates:
         """The first pass's detections, as the refiner takes them."""
         assert self.roi_heads is not None and self.refiner is not None
-        found = self.roi_heads.detect(features, proposals)
         return self.refiner.describe(view, *self.roi_heads.segment(features, found), found.scores)
 
     def _normalise(self, images: Tensor, sizes: Tensor) -> Tensor:
@@ -141,12 +140,12 @@ class PanopticNetwork(nn.Module):
 
         size = images.shape[2], images.shape[3]
         proposals, _ = self.proposal_generator.propose(features, sizes)
+        found = self.roi_heads.detect(features, proposals)
         if self.refiner is None:
-            found = self.roi_heads.detect(features, proposals)
             found, masks = self.roi_heads.segment(features, found)
         else:
             view = self.refiner.view(images, features, semantic)
-            found, masks = self.refiner(view, self.candidates(view, features, proposals), sizes)
+            found, masks = self.refiner(view, self.candidates(view, features, found), sizes)
         if self.probe is not None:
             found = self.probe(features[TOKENS], found, masks)
         found, masks = self.rescoring(found, masks, outputs.get("semantic_logits"), size)
@@ -179,7 +178,8 @@ class PanopticNetwork(nn.Module):
             # This follows the heads' losses, or autocast would keep their weights cast without
             # gradients. Evaluation mode keeps it out of any batch norm's statistics.
             self.roi_heads.eval()
-            candidates = self.candidates(view, features, proposals)
+            found = training_detections(self.roi_heads, features, proposals)
+            candidates = self.candidates(view, features, found)
             self.roi_heads.train()
             losses |= refiner_losses(self.refiner, view, candidates, labels.things, labels.semantic)
         if self.probe is not None:

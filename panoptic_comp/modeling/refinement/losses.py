@@ -11,17 +11,45 @@ from panoptic_comp.data.masks import cell_centres
 from panoptic_comp.modeling.refinement.neighbours import Candidates
 from panoptic_comp.modeling.refinement.refiner import Refiner, View
 from panoptic_comp.modeling.roi_heads.scoring_mask_head import true_ious
-from panoptic_comp.modeling.rois import RoIs
+from panoptic_comp.modeling.roi_heads.standard import Features, UPSNetROIHeads
+from panoptic_comp.modeling.rois import Detections, Proposals, RoIs, take_rows
 from panoptic_comp.modeling.targets import NONE, IdMaps, Targets
 from panoptic_comp.ops.boxes import box_iou
 
-_SAMPLE = 24  # of each image's detections
+# For each image: the proposals that are classified, the detections that get a first mask, and
+# those of them that are redrawn.
+_PROPOSALS, _DETECTIONS, _SAMPLE = 128, 32, 24
 # A detection is compared by mask with this many things of its class: those that fit its box best.
 _RIVALS = 3
 # It learns to draw a thing if the mean of their box IoU and their mask IoU is above this.
 _MIN_FIT = 0.3
 # PQ's step at IoU 0.5 is softened over about this much, since a near miss is half luck.
 _STEP_WIDTH = 0.04
+
+
+@torch.no_grad()
+def training_detections(
+    roi_heads: UPSNetROIHeads, features: Features, proposals: Proposals
+) -> Detections:
+    """Those of one neighbourhood in each image, since all of them would double a step's cost."""
+    rows = neighbourhood(proposals.boxes, proposals.logits.sigmoid(), _PROPOSALS)
+    some = Proposals(*(take_rows(part, rows) for part in proposals[:2]), proposals.sizes)
+    found = roi_heads.detect(features, some)
+    rows = neighbourhood(found.boxes, found.scores, _DETECTIONS)
+    return Detections(*(take_rows(part, rows) for part in found))
+
+
+def neighbourhood(boxes: Tensor, scores: Tensor, count: int) -> Tensor:
+    """(B, count): the rows of the (B, N) boxes that lie nearest to one that is drawn at random.
+
+    The best alone would show the refiner no false ones in a crowded image, and a scattered sample
+    would take away their neighbours.
+    """
+    chosen = (torch.rand_like(scores) * scores).argmax(1, keepdim=True)
+    point = take_rows(boxes, chosen).unflatten(2, (2, 2)).mean(2)
+    low, high = boxes.split(2, 2)
+    gaps = (low - point).maximum(point - high).relu().sum(2).where(scores > 0, torch.inf)
+    return gaps.topk(min(count, gaps.shape[1]), largest=False).indices
 
 
 def refiner_losses(
