@@ -3,7 +3,7 @@
 python tools/second_pass/add.py RUN LABELS --out NEW_RUN [--held-out 400] [--probe-also LABELS]
 
 The rest of the model stays as it is. A refiner or a probe that it has is trained anew.
-NEW_RUN/cache takes 7 MB for each image, and can be deleted afterwards.
+NEW_RUN/cache takes 8 MB for each image, and can be deleted afterwards.
 """
 
 import argparse
