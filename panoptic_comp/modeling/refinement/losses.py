@@ -33,8 +33,8 @@ def training_detections(
 ) -> Detections:
     """Those of one neighbourhood in each image, since all of them would double a step's cost."""
     rows = neighbourhood(proposals.boxes, proposals.logits.sigmoid(), _PROPOSALS)
-    some = Proposals(*(take_rows(part, rows) for part in proposals[:2]), proposals.sizes)
-    found = roi_heads.detect(features, some)
+    boxes, logits = take_rows(proposals.boxes, rows), take_rows(proposals.logits, rows)
+    found = roi_heads.detect(features, Proposals(boxes, logits, proposals.sizes))
     rows = neighbourhood(found.boxes, found.scores, _DETECTIONS)
     return Detections(*(take_rows(part, rows) for part in found))
 
