@@ -75,6 +75,7 @@ def test_fine_tuning_keeps_what_was_learnt_of_known_classes(backbone, labels, tm
     # In COCO's order, person and car are 0 and 2, sky and road 119 and 100; 80 is no object.
     rows = dict.fromkeys(["roi_heads.box_head.dense.4", "roi_heads.box_head.vote.2"], (0, 2, 80))
     rows["sem_seg_head.classifier"] = 0, 2, 119, 100
+    rows["probe.classifier"] = 0, 2
     for key, value in load_file(LAYERS).items():
         kept = rows.get(key.rpartition(".")[0], range(len(value)))
         assert torch.equal(tuned[key], value[list(kept)].float()), key
