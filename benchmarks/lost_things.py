@@ -87,7 +87,7 @@ def look(model: Any, inputs: dict[str, Any], judge: Judge) -> Iterator[tuple[str
         strict = select_detections(plain, boxes, scores, proposals)
         loose = select_detections(heads.last_predictor, boxes, scores, proposals)
         view = model.refiner.view(images, features, semantic)
-        candidates = model.refiner.describe(view, *heads.segment(features, loose), loose.scores)
+        candidates = network.candidates(view, features, loose)
         refined, masks = model.refiner(view, candidates, sizes)
         variants = {
             FIRST: (strict, heads.segment(features, strict), _PLAIN_RESCORING),

@@ -85,9 +85,14 @@ class RoIs:
         """From the foreground proposals that stock RoI heads give a mask head."""
         boxes = torch.cat([image.proposal_boxes.tensor for image in sampled])
         targets = Targets.from_instances(sampled, boxes.device)
+        things = torch.arange(len(boxes), device=boxes.device)
+        return cls.from_rows(targets.images[:-1], boxes, things, targets)
+
+    @classmethod
+    def from_rows(cls, images: Tensor, boxes: Tensor, things: Tensor, targets: Targets) -> "RoIs":
+        """From (R,) images, (R, 4) boxes and (R,) things, with no padded sample behind them."""
         rows = torch.arange(len(boxes), device=boxes.device)
-        regions = torch.cat([targets.images[:-1, None], boxes], 1)
-        return cls(regions, rows, targets, rows, (1, len(rows)))
+        return cls(torch.cat([images[:, None], boxes], 1), things, targets, rows, (1, len(rows)))
 
     @property
     def boxes(self) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from panoptic_comp.data.masks import cell_centres
 from panoptic_comp.modeling.refinement.neighbours import Candidates
 from panoptic_comp.modeling.refinement.refiner import Refiner, View
-from panoptic_comp.modeling.roi_heads.scoring_mask_head import true_ious
+from panoptic_comp.modeling.roi_heads.scoring_mask_head import soft_dice, true_ious
 from panoptic_comp.modeling.roi_heads.standard import Features, UPSNetROIHeads
 from panoptic_comp.modeling.rois import Detections, Proposals, RoIs, take_rows
 from panoptic_comp.modeling.targets import NONE, IdMaps, Targets
@@ -66,14 +66,13 @@ def refiner_losses(
         own_labels = own.classes * refiner.has_class_channels
         is_crowd = _is_on_crowd(own, own_labels, images, targets, labels)
         is_thing = things != NONE
-        rois = _rois(images, windows, things, targets)
+        rois = RoIs.from_rows(images, windows, things, targets)
         masks = rois.true_masks(logits.shape[1])
         ious = true_ious(logits > 0, masks, rois) * is_thing
         true_worth = ious * ((ious - 0.5) / _STEP_WIDTH).sigmoid()
         misjudged = F.binary_cross_entropy_with_logits(worth, true_worth, reduction="none")
         errors = F.binary_cross_entropy_with_logits(logits, masks, reduction="none").mean((1, 2))
-        drawn = logits.sigmoid()
-        dice = (2 * (drawn * masks).sum((1, 2)) + 1) / ((drawn + masks).sum((1, 2)) + 1)
+        dice = soft_dice(logits.sigmoid(), masks)
         return {
             "loss_refined_mask": _mean(2 * (errors + 1 - dice), is_thing),
             "loss_refined_score": _mean(misjudged, (own.scores > 0) & ~is_crowd),
@@ -97,7 +96,7 @@ def _match(own: Candidates, images: Tensor, targets: Targets) -> Tensor:
     box_ious, best = box_ious.topk(min(_RIVALS, slots.shape[1]))
     rivals = slots.gather(1, best).where(box_ious > 0, NONE)
     rows = torch.arange(len(rivals), device=rivals.device)[:, None].expand_as(rivals).flatten()
-    pairs = _rois(images[rows], own.boxes[rows], rivals.flatten(), targets)
+    pairs = RoIs.from_rows(images[rows], own.boxes[rows], rivals.flatten(), targets)
     masks = pairs.true_masks(own.mask_logits.shape[1])
     mask_ious = true_ious(own.mask_logits[rows] > 0, masks, pairs).view_as(rivals)
     fit, winner = ((box_ious + mask_ious * (rivals != NONE)) / 2).max(1)
@@ -116,11 +115,6 @@ def _is_on_crowd(
     is_owned = (masks.maps[cells][..., None] == ids[:, None, None]).any(3)
     on_crowd = is_drawn & (labels[cells] == own_labels[:, None, None]) & ~is_owned
     return 2 * on_crowd.sum((1, 2)) > is_drawn.sum((1, 2))
-
-
-def _rois(images: Tensor, boxes: Tensor, things: Tensor, targets: Targets) -> RoIs:
-    rows = torch.arange(len(things), device=things.device)
-    return RoIs(torch.cat([images[:, None], boxes], 1), things, targets, rows, (1, len(rows)))
 
 
 def _mean(values: Tensor, counts: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ from panoptic_comp.modeling.refinement.windows import (
     read_maps,
     windows_around,
 )
+from panoptic_comp.modeling.roi_heads.scoring_mask_head import confidence_and_sharpness
 from panoptic_comp.modeling.rois import Detections, regions_of
 from panoptic_comp.ops import backends
 from panoptic_comp.ops.resample import inside, paste
@@ -160,10 +161,5 @@ def _class_maps(view: View, images: Tensor, own: Candidates, grid: Grid) -> Tens
 
 def _certainty(masks: Tensor) -> Tensor:
     """(..., 2) from (..., k, k) probabilities: how sure and how sharp, scaled to about ±1."""
-
-    def area(weights: Tensor) -> Tensor:
-        return weights.sum((-2, -1))
-
-    confidence = area(masks * (masks > 0.5)) / (area(masks > 0.5) + 1)
-    sharpness = area(masks > 0.7) / (area(masks > 0.3) + 1)
+    confidence, sharpness = confidence_and_sharpness(masks)
     return torch.stack([8 * confidence - 7, 4 * sharpness - 2], -1)

@@ -38,7 +38,7 @@ def grid_of(windows: Tensor, side: int) -> Grid:
 def read_maps(maps: Tensor, stride: int, indices: Tensor, grid: Grid) -> Tensor:
     """(R, C, k, k) in fp32: each window's cells on the map with its index. Edges repeat.
 
-    It is RoIAlign with one sample to a cell, and several times faster on a CPU at this many cells.
+    It is RoIAlign with one sample to a cell, without the table of taps that ours builds on a CPU.
     """
     count, channels, height, width = maps.shape
     # Laid one under another, the maps are read in one call.

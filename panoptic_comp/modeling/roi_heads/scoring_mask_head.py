@@ -57,12 +57,7 @@ class ScoringMaskHead(SubjectAttentionMaskHead):
         logits, attention = self._attended(hidden, x, classes)
         mask = logits.detach().sigmoid()
         inside = F.avg_pool2d(mask[:, None], 2)[:, 0]
-
-        def area(weights: Tensor) -> Tensor:
-            return weights.sum((1, 2))
-
-        confidence = area(mask * (mask > 0.5)) / (area(mask > 0.5) + 1)
-        sharpness = area(mask > 0.7) / (area(mask > 0.3) + 1)
+        confidence, sharpness = confidence_and_sharpness(mask)
         size = box_areas(boxes).clamp(min=1).log()
         # The three numbers at the end are scaled to about ±1.
         inputs = [
@@ -84,7 +79,22 @@ def true_ious(predicted: Tensor, masks: Tensor, things: RoIs) -> Tensor:
     return shared / (predicted.float().mean((1, 2)) + whole - shared).clamp(min=1e-6)
 
 
+def confidence_and_sharpness(masks: Tensor) -> tuple[Tensor, Tensor]:
+    """Each (...,) from (..., m, m) probabilities, between 0 and 1."""
+
+    def area(weights: Tensor) -> Tensor:
+        return weights.sum((-2, -1))
+
+    confidence = area(masks * (masks > 0.5)) / (area(masks > 0.5) + 1)
+    return confidence, area(masks > 0.7) / (area(masks > 0.3) + 1)
+
+
+def soft_dice(probabilities: Tensor, masks: Tensor) -> Tensor:
+    """(R,) from two (R, m, m)."""
+    return (2 * (probabilities * masks).sum((1, 2)) + 1) / ((probabilities + masks).sum((1, 2)) + 1)
+
+
 def _dice_loss(probabilities: Tensor, masks: Tensor) -> Tensor:
     """Unlike cross-entropy, it minds a thing that fills little of its box as much as any other."""
-    dice = (2 * (probabilities * masks).sum((1, 2)) + 1) / ((probabilities + masks).sum((1, 2)) + 1)
+    dice = soft_dice(probabilities, masks)
     return (1 - dice).sum() / max(len(dice), 1)
